@@ -1,0 +1,1 @@
+//! The in-memory and ring buffer backend of kvbag.

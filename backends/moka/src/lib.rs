@@ -1,0 +1,1 @@
+//! The moka cache backend of kvbag.

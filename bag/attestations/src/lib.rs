@@ -1,0 +1,1 @@
+//! A bounded attestation store for consensus clients, on kvbag.

@@ -1,0 +1,70 @@
+use std::{
+    fmt,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+
+/// The time by which an embedded backend expires entries and leases.
+#[async_trait]
+pub trait Clock: fmt::Debug + Send + Sync + 'static {
+    /// The current time.
+    fn now(&self) -> SystemTime;
+
+    /// Returns once this clock has reached `time`.
+    async fn sleep_until(&self, time: SystemTime) {
+        // Timed monotonically, so that a wall clock set back does not stretch a lease.
+        tokio::time::sleep(time.duration_since(self.now()).unwrap_or_default()).await;
+    }
+}
+
+/// The operating system's clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+}
+
+/// A clock that moves only when told to, so that tests need not sleep. Clones share one time.
+#[derive(Clone, Debug)]
+pub struct ManualClock(watch::Sender<SystemTime>);
+
+impl ManualClock {
+    /// Starts at the last whole second of the system's time.
+    pub fn new() -> Self {
+        let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self::starting_at(UNIX_EPOCH + Duration::from_secs(seconds))
+    }
+
+    /// Starts at `time`.
+    pub fn starting_at(time: SystemTime) -> Self {
+        Self(watch::Sender::new(time))
+    }
+
+    /// Moves the time forward and wakes whatever was sleeping until then.
+    pub fn advance(&self, by: Duration) {
+        self.0.send_modify(|now| *now = now.checked_add(by).unwrap_or(*now));
+    }
+}
+
+impl Default for ManualClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[async_trait]
+impl Clock for ManualClock {
+    fn now(&self) -> SystemTime {
+        *self.0.borrow()
+    }
+
+    async fn sleep_until(&self, time: SystemTime) {
+        // Cannot fail: `self` keeps the channel open.
+        let _ = self.0.subscribe().wait_for(|now| *now >= time).await;
+    }
+}

@@ -1,0 +1,170 @@
+use crate::limits::DEFAULT_MAX_VALUE_LEN;
+
+/// Whether a store drops live entries to make room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Eviction {
+    /// It refuses writes when it is full.
+    Never,
+    /// Any key or member may go before its deadline.
+    Possible,
+    /// The server's settings could not be read.
+    Unknown,
+}
+
+/// What an acknowledged write survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Nothing: it is held in memory.
+    Volatile,
+    /// A clean restart. A crash or power cut may lose the most recent writes.
+    Buffered,
+    /// A crash or a power cut.
+    Synced,
+    /// The server's settings could not be read.
+    Unknown,
+}
+
+/// The ways in which backends may differ. Everything else is mandatory.
+///
+/// The default claims nothing: start from it and set what the backend has. A capability added in
+/// a later release is therefore absent from an older backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Capabilities {
+    eviction: Eviction,
+    durability: Durability,
+    shared: bool,
+    writable: bool,
+    locks: bool,
+    groups: bool,
+    max_value_len: usize,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            eviction: Eviction::Unknown,
+            durability: Durability::Unknown,
+            shared: false,
+            writable: true,
+            locks: false,
+            groups: false,
+            max_value_len: DEFAULT_MAX_VALUE_LEN,
+        }
+    }
+}
+
+impl Capabilities {
+    /// Whether live entries may be dropped.
+    pub fn eviction(&self) -> Eviction {
+        self.eviction
+    }
+
+    /// What an acknowledged write survives.
+    pub fn durability(&self) -> Durability {
+        self.durability
+    }
+
+    /// Whether other processes can open the same data at the same time.
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+
+    /// Whether writes are taken. Unlike the rest, this may change while a store is open.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Whether locks and fenced cells are offered.
+    pub fn has_locks(&self) -> bool {
+        self.locks
+    }
+
+    /// Whether groups are offered.
+    pub fn has_groups(&self) -> bool {
+        self.groups
+    }
+
+    /// The largest value in bytes.
+    pub fn max_value_len(&self) -> usize {
+        self.max_value_len
+    }
+
+    /// Sets [`eviction`](Self::eviction).
+    pub fn with_eviction(self, eviction: Eviction) -> Self {
+        Self { eviction, ..self }
+    }
+
+    /// Sets [`durability`](Self::durability).
+    pub fn with_durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// Sets [`is_shared`](Self::is_shared).
+    pub fn with_shared(self, shared: bool) -> Self {
+        Self { shared, ..self }
+    }
+
+    /// Sets [`is_writable`](Self::is_writable).
+    pub fn with_writable(self, writable: bool) -> Self {
+        Self { writable, ..self }
+    }
+
+    /// Sets [`has_locks`](Self::has_locks).
+    pub fn with_locks(self, locks: bool) -> Self {
+        Self { locks, ..self }
+    }
+
+    /// Sets [`has_groups`](Self::has_groups).
+    pub fn with_groups(self, groups: bool) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Sets [`max_value_len`](Self::max_value_len).
+    pub fn with_max_value_len(self, max_value_len: usize) -> Self {
+        Self { max_value_len, ..self }
+    }
+}
+
+/// What a store can cheaply tell of its contents. `None` means that it does not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Usage {
+    entries: Option<u64>,
+    bytes: Option<u64>,
+    evictions: Option<u64>,
+}
+
+impl Usage {
+    /// The entries that take up space, including expired ones not yet reclaimed.
+    pub fn entries(&self) -> Option<u64> {
+        self.entries
+    }
+
+    /// The bytes that count against the store's cap.
+    pub fn bytes(&self) -> Option<u64> {
+        self.bytes
+    }
+
+    /// The live entries dropped to make room since the store was opened.
+    pub fn evictions(&self) -> Option<u64> {
+        self.evictions
+    }
+
+    /// Sets [`entries`](Self::entries).
+    pub fn with_entries(self, entries: u64) -> Self {
+        Self { entries: Some(entries), ..self }
+    }
+
+    /// Sets [`bytes`](Self::bytes).
+    pub fn with_bytes(self, bytes: u64) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    /// Sets [`evictions`](Self::evictions).
+    pub fn with_evictions(self, evictions: u64) -> Self {
+        Self { evictions: Some(evictions), ..self }
+    }
+}

@@ -1,0 +1,171 @@
+use std::{fmt, time::SystemTime};
+
+use async_trait::async_trait;
+
+use super::{
+    Address, Capabilities, Counter, DeleteOptions, DeleteResult, Expiry, GetOptions,
+    IncrementOptions, Lease, LeaseOptions, Owner, Page, PutOptions, PutResult, ScanOptions,
+    ScanTarget, Stamp, Usage,
+    provided::{self, concurrently, optimistically},
+    rules,
+};
+use crate::{Entry, Outcome, Result};
+
+/// The most addresses that a [`Bag`](crate::Bag) passes to one batch method.
+pub const MAX_BATCH_LEN: usize = 256;
+
+/// A place to keep entries. Backends and layers implement this; programs use a
+/// [`Bag`](crate::Bag), which checks limits and policy before it calls in here.
+///
+/// Five methods are required. The rest are built on conditional writes and are atomic as they
+/// stand, so override one only to make it faster. A layer forwards them all.
+///
+/// # Contract
+///
+/// - Each address is linearizable, and nothing done at one shows at another.
+/// - An entry whose deadline has passed is absent for every method, reclaimed or not.
+/// - Value, version and deadline are written in one step, and every write gets a version that was
+///   never issued before.
+/// - A failed condition is a result and never an error. A write that fails was not applied,
+///   unless the error is [`Indeterminate`](crate::ErrorKind::Indeterminate). Nothing is applied
+///   twice, even if the caller drops the future.
+/// - A record that cannot be read is [`Corrupt`](crate::ErrorKind::Corrupt) and stays as it is,
+///   until a [blind](PutOptions::is_blind) `put` or an unconditional `delete` replaces it.
+/// - When the store is full, reads, `delete`, `take`, `renew` and `release` still work.
+/// - Use of a space that the [`Capabilities`] leave out is
+///   [`Unsupported`](crate::ErrorKind::Unsupported).
+/// - Errors and `Debug` show no password and no stored value.
+///
+/// The `kvbag-conformance` crate tests all of this.
+#[async_trait]
+pub trait KeyValueStore: fmt::Debug + Send + Sync + 'static {
+    /// What this store offers and guarantees.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Reads the live entry at `address`.
+    async fn get(&self, address: Address<'_>, options: &GetOptions) -> Result<Option<Entry>>;
+
+    /// Writes an entry if the condition holds. See [`rules::put`].
+    async fn put(
+        &self,
+        address: Address<'_>,
+        value: &[u8],
+        options: &PutOptions,
+    ) -> Result<PutResult>;
+
+    /// Removes an entry if the condition holds. See [`rules::delete`].
+    async fn delete(&self, address: Address<'_>, options: &DeleteOptions) -> Result<DeleteResult>;
+
+    /// Lists one page of `target`, stopping when the page [is full](Page::is_full).
+    ///
+    /// A scan followed to its end gives everything that was live throughout, at least once, and
+    /// nothing that was dead throughout. One that cannot promise this must fail.
+    async fn scan(&self, target: ScanTarget<'_>, options: &ScanOptions) -> Result<Page>;
+
+    /// Gives a live entry a new expiry and version. `None` if there is none.
+    async fn touch(&self, address: Address<'_>, expiry: Expiry) -> Result<Option<Stamp>> {
+        let rule = |live: Option<&Entry>, now| rules::touch(live, now, expiry);
+        let (ruled, written) = optimistically(self, address, rule).await?;
+        Ok(written.or(ruled))
+    }
+
+    /// Adds to a canonical decimal `i64`. See [`rules::increment`].
+    async fn increment(&self, address: Address<'_>, options: &IncrementOptions) -> Result<Counter> {
+        Ok(optimistically(self, address, |live, now| rules::increment(live, now, options)).await?.0)
+    }
+
+    /// Removes a live entry and returns it.
+    async fn take(&self, address: Address<'_>) -> Result<Option<Entry>> {
+        Ok(optimistically(self, address, |live, _| rules::take(live)).await?.0)
+    }
+
+    /// Removes the keys and group members of a namespace, not atomically. Spares the lock space.
+    async fn clear(&self, namespace: &str) -> Result<()> {
+        provided::clear(self, namespace).await
+    }
+
+    /// [`get`](Self::get) for each address, with one result each, in order.
+    ///
+    /// No batch names an address twice, so its calls may run in any order.
+    async fn get_many(
+        &self,
+        addresses: &[Address<'_>],
+        options: &GetOptions,
+    ) -> Vec<Result<Option<Entry>>> {
+        concurrently(addresses.iter().map(|&address| self.get(address, options)).collect()).await
+    }
+
+    /// [`put`](Self::put) for each item, with one result each, in order.
+    async fn put_many(
+        &self,
+        items: &[(Address<'_>, &[u8])],
+        options: &PutOptions,
+    ) -> Vec<Result<PutResult>> {
+        concurrently(items.iter().map(|&(at, value)| self.put(at, value, options)).collect()).await
+    }
+
+    /// [`delete`](Self::delete) for each address, with one result each, in order.
+    async fn delete_many(
+        &self,
+        addresses: &[Address<'_>],
+        options: &DeleteOptions,
+    ) -> Vec<Result<DeleteResult>> {
+        concurrently(addresses.iter().map(|&address| self.delete(address, options)).collect()).await
+    }
+
+    /// [`touch`](Self::touch) for each address, with one result each, in order.
+    async fn touch_many(
+        &self,
+        addresses: &[Address<'_>],
+        expiry: Expiry,
+    ) -> Vec<Result<Option<Stamp>>> {
+        concurrently(addresses.iter().map(|&address| self.touch(address, expiry)).collect()).await
+    }
+
+    /// Takes the lock at `address` if it is free. An owner that already holds it gets its lease
+    /// back unchanged, so a call whose reply was lost can be repeated.
+    async fn acquire(
+        &self,
+        address: Address<'_>,
+        options: &LeaseOptions,
+    ) -> Result<Outcome<Lease>> {
+        Ok(optimistically(self, address, |live, now| rules::acquire(live, now, options)).await?.0)
+    }
+
+    /// Extends the owner's lease. A conflict if it has run out or belongs to another.
+    async fn renew(&self, address: Address<'_>, options: &LeaseOptions) -> Result<Outcome<Lease>> {
+        Ok(optimistically(self, address, |live, now| rules::renew(live, now, options)).await?.0)
+    }
+
+    /// Ends the owner's lease and keeps its token. A conflict if it has run out or belongs to
+    /// another.
+    async fn release(&self, address: Address<'_>, owner: Owner) -> Result<Outcome<()>> {
+        Ok(optimistically(self, address, |live, now| rules::release(live, now, owner)).await?.0)
+    }
+
+    /// The time by which this store judges deadlines.
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    /// Returns once [`now`](Self::now) has reached `time`. A store with an injected
+    /// [`Clock`](crate::Clock) forwards both methods to it.
+    async fn sleep_until(&self, time: SystemTime) {
+        tokio::time::sleep(time.duration_since(self.now()).unwrap_or_default()).await;
+    }
+
+    /// What the store can tell of its contents without I/O.
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
+
+    /// The settings of this deployment that weaken a guarantee, a sentence each.
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Waits for background work and frees what the store holds. Closing twice is harmless.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,1 @@
+//! A DHT storage manager and provider, on kvbag.

@@ -1,0 +1,1 @@
+//! A peer discovery cache and candidate dispenser, on kvbag.

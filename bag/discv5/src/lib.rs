@@ -1,0 +1,1 @@
+//! Connects the discovery cache of kvbag to discv5.

@@ -1,0 +1,1 @@
+//! The test suite that proves a kvbag backend.

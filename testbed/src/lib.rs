@@ -1,0 +1,1 @@
+//! What the workspace's tests share: backends to run on, servers and faults.
