@@ -1,21 +1,32 @@
-//! The heart of kvbag: the [`KeyValueStore`] trait that backends implement, and the handle that
-//! programs hold.
+//! The heart of kvbag: the [`KeyValueStore`] trait that backends implement, and the [`Bag`] handle
+//! that programs hold.
+//!
+//! Programs depend on `kvbag`, which re-exports all of this. Backends, layers and libraries that
+//! take a `Bag` depend on this crate alone. Everything here runs on Tokio, with its timer enabled.
 
+mod bag;
 mod clock;
 mod condition;
 mod entry;
 mod error;
 pub mod limits;
+mod lock;
 mod retry;
 pub mod store;
 mod ttl;
+mod typed;
 mod version;
 
+pub use bag::{
+    AddOrGet, Bag, BagBuilder, Change, Group, Guarantee, Increment, Keys, Listing, Members,
+};
 pub use bytes::Bytes;
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use condition::{Condition, Outcome};
 pub use entry::Entry;
 pub use error::{Error, ErrorKind, Result};
+pub use lock::{Claim, FencedCell, Lock, LockOptions};
 pub use store::{Counter, FencingToken, KeyValueStore};
 pub use ttl::{Policy, Ttl};
+pub use typed::{Codec, Json, Typed, TypedEntry};
 pub use version::Version;

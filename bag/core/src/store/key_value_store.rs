@@ -1,4 +1,4 @@
-use std::{fmt, time::SystemTime};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 
@@ -167,5 +167,29 @@ pub trait KeyValueStore: fmt::Debug + Send + Sync + 'static {
     /// Waits for background work and frees what the store holds. Closing twice is harmless.
     async fn close(&self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// A store, or an [`Arc`] of one: what a [`Bag`](crate::Bag) or a layer is built from.
+pub trait IntoStore {
+    /// Shares the store, without wrapping one that is shared already.
+    fn into_store(self) -> Arc<dyn KeyValueStore>;
+}
+
+impl<S: KeyValueStore> IntoStore for S {
+    fn into_store(self) -> Arc<dyn KeyValueStore> {
+        Arc::new(self)
+    }
+}
+
+impl<S: KeyValueStore> IntoStore for Arc<S> {
+    fn into_store(self) -> Arc<dyn KeyValueStore> {
+        self
+    }
+}
+
+impl IntoStore for Arc<dyn KeyValueStore> {
+    fn into_store(self) -> Arc<dyn KeyValueStore> {
+        self
     }
 }

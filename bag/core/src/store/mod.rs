@@ -16,7 +16,7 @@ pub use address::{Address, ROOT_NAMESPACE, Space};
 pub use async_trait::async_trait;
 pub use capabilities::{Capabilities, Durability, Eviction, Usage};
 pub use expiry::{Deadline, Expiry, Lifetime, Stamp};
-pub use key_value_store::{KeyValueStore, MAX_BATCH_LEN};
+pub use key_value_store::{IntoStore, KeyValueStore, MAX_BATCH_LEN};
 pub use lease::{FencingToken, Lease, LeaseOptions, Owner};
 pub use options::{DeleteOptions, Freshness, GetOptions, IncrementOptions, PutOptions};
 pub use provided::pages;

@@ -1,0 +1,135 @@
+//! Which handles are open, and the background work that closing them waits for.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering},
+};
+
+use tokio::runtime::Handle;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::gates::Gates;
+use crate::{ErrorKind, KeyValueStore, Result};
+
+/// What all handles on one store share.
+struct Shared {
+    store: Arc<dyn KeyValueStore>,
+    max_value_len: usize,
+    merges: Gates,
+    loaders: Gates,
+    open_families: AtomicUsize,
+    life: Life,
+}
+
+/// The handles that close together: a root or a namespace's handle, and all made from it.
+pub(crate) struct Family {
+    shared: Arc<Shared>,
+    is_root: bool,
+    life: Life,
+}
+
+#[derive(Default)]
+struct Life {
+    /// Mirrors `closing`, which takes a mutex to read.
+    is_closed: AtomicBool,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Life {
+    /// Returns whether this call was the one that closed it.
+    fn close(&self) -> bool {
+        self.closing.cancel();
+        self.tasks.close();
+        !self.is_closed.swap(true, Ordering::AcqRel)
+    }
+
+    #[inline]
+    fn is_open(&self) -> bool {
+        !self.is_closed.load(Ordering::Acquire)
+    }
+}
+
+impl Family {
+    pub(super) fn root(store: Arc<dyn KeyValueStore>, max_value_len: usize) -> Arc<Self> {
+        let shared = Shared {
+            store,
+            max_value_len,
+            merges: Gates::default(),
+            loaders: Gates::default(),
+            open_families: AtomicUsize::new(0),
+            life: Life::default(),
+        };
+        Self::join(Arc::new(shared), true)
+    }
+
+    pub(super) fn branch(&self) -> Result<Arc<Self>> {
+        self.open_store()?;
+        Ok(Self::join(Arc::clone(&self.shared), false))
+    }
+
+    fn join(shared: Arc<Shared>, is_root: bool) -> Arc<Self> {
+        shared.open_families.fetch_add(1, Ordering::AcqRel);
+        let life = Life { closing: shared.life.closing.child_token(), ..Life::default() };
+        Arc::new(Self { shared, is_root, life })
+    }
+
+    #[inline]
+    pub(super) fn open_store(&self) -> Result<&dyn KeyValueStore> {
+        if self.life.is_open() && self.shared.life.is_open() {
+            Ok(&*self.shared.store)
+        } else {
+            Err(ErrorKind::Closed.because("this handle was closed"))
+        }
+    }
+
+    /// The store, open or not: background work may still use it while `close` waits.
+    pub(crate) fn shared_store(&self) -> &Arc<dyn KeyValueStore> {
+        &self.shared.store
+    }
+
+    pub(super) fn max_value_len(&self) -> usize {
+        self.shared.max_value_len
+    }
+
+    pub(super) fn merges(&self) -> &Gates {
+        &self.shared.merges
+    }
+
+    pub(super) fn loaders(&self) -> &Gates {
+        &self.shared.loaders
+    }
+
+    /// A token that is cancelled when the family closes, and can be cancelled sooner.
+    pub(crate) fn until_closed(&self) -> CancellationToken {
+        self.life.closing.child_token()
+    }
+
+    /// Runs work that `close` waits for.
+    pub(crate) fn spawn(&self, runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
+        self.shared.life.tasks.spawn_on(self.life.tasks.track_future(work), runtime);
+    }
+
+    pub(super) async fn close(&self) -> Result<()> {
+        self.leave();
+        self.life.tasks.wait().await;
+        if self.is_root || self.shared.open_families.load(Ordering::Acquire) == 0 {
+            self.shared.life.close();
+            self.shared.life.tasks.wait().await;
+            self.shared.store.close().await?;
+        }
+        Ok(())
+    }
+
+    fn leave(&self) {
+        if self.life.close() {
+            self.shared.open_families.fetch_sub(1, Ordering::AcqRel);
+        }
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

@@ -1,0 +1,238 @@
+//! Operations that are one call on one key.
+
+use bytes::Bytes;
+
+use super::Bag;
+use crate::{
+    Condition, Counter, Entry, Error, ErrorKind, Outcome, Result, Ttl, Version,
+    store::{
+        Deadline, DeleteOptions, DeleteResult, Expiry, Freshness, GetOptions, IncrementOptions,
+        PutOptions, PutResult, Stamp,
+    },
+};
+
+/// The result of [`Bag::add_or_get`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "the key may have been taken already"]
+pub enum AddOrGet {
+    /// The key was absent, and now holds the caller's value with this version.
+    Added(Version),
+    /// The key holds this entry, and nothing changed.
+    Existing(Entry),
+}
+
+/// What [`Bag::increment_counter`] does to a counter. An `i64` converts into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Increment {
+    delta: i64,
+    initial: i64,
+}
+
+impl Increment {
+    /// Adds `delta` to a counter that starts from zero.
+    pub fn by(delta: i64) -> Self {
+        Self { delta, initial: delta }
+    }
+
+    /// Makes an absent key `initial`. The delta is not added to it.
+    pub fn with_initial(self, initial: i64) -> Self {
+        Self { initial, ..self }
+    }
+}
+
+impl From<i64> for Increment {
+    fn from(delta: i64) -> Self {
+        Self::by(delta)
+    }
+}
+
+impl<S> Bag<S> {
+    /// Reads a value. An empty value is not a miss.
+    pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>> {
+        Ok(self.read(key.as_ref(), self.scope.freshness).await?.map(Entry::into_value))
+    }
+
+    /// Reads a value that may be out of date, where that is cheaper. It has not expired.
+    pub async fn get_stale_ok(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>> {
+        Ok(self.read(key.as_ref(), Freshness::StaleOk).await?.map(Entry::into_value))
+    }
+
+    /// Reads a value with its version and expiry. This read is never stale.
+    pub async fn entry(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>> {
+        self.read(key.as_ref(), Freshness::Latest).await
+    }
+
+    /// Writes a value, whatever the key holds.
+    pub async fn set(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Version> {
+        let options = PutOptions::new(self.expiry(ttl.into())?);
+        version_of_unconditional(self.write(key.as_ref(), value.as_ref(), &options).await?)
+    }
+
+    /// Writes a value if the key is absent. Of many callers exactly one succeeds.
+    pub async fn add(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Outcome> {
+        self.put(key, value, ttl, Condition::IfAbsent).await
+    }
+
+    /// Like [`add`](Self::add), and gives a loser the winner's entry.
+    pub async fn add_or_get(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<AddOrGet> {
+        let options = self.put_options(ttl.into(), Condition::IfAbsent)?.returning_conflicting();
+        let result = self.write(key.as_ref(), value.as_ref(), &options).await?;
+        match result.outcome() {
+            Outcome::Applied(stamp) => Ok(AddOrGet::Added(stamp.version())),
+            Outcome::Conflict => (result.into_conflicting().map(AddOrGet::Existing))
+                .ok_or_else(|| broken_backend("a conflict without the entry that caused it")),
+        }
+    }
+
+    /// Writes a value if the key is present.
+    pub async fn replace(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Outcome> {
+        self.put(key, value, ttl, Condition::IfPresent).await
+    }
+
+    /// Writes a value if the key's entry still has `version`.
+    pub async fn cas(
+        &self,
+        key: impl AsRef<[u8]>,
+        version: Version,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Outcome> {
+        self.put(key, value, ttl, Condition::IfVersion(version)).await
+    }
+
+    /// Writes a value under a condition chosen at run time.
+    pub async fn put(
+        &self,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+        condition: Condition,
+    ) -> Result<Outcome> {
+        let options = self.put_options(ttl.into(), condition)?;
+        let result = self.write(key.as_ref(), value.as_ref(), &options).await?;
+        Ok(result.outcome().map(Stamp::version))
+    }
+
+    /// Gives an entry a new TTL, and so a new version. `None` if the key is absent.
+    pub async fn touch(
+        &self,
+        key: impl AsRef<[u8]>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Option<Version>> {
+        let (address, expiry) = (self.address(key.as_ref())?, self.expiry(ttl.into())?);
+        Ok(self.open_store()?.touch(address, expiry).await?.map(Stamp::version))
+    }
+
+    /// Adds `delta` to a value that is a decimal `i64`, and returns the sum.
+    ///
+    /// An absent key starts from zero and gets `ttl`. A live one keeps its expiry.
+    pub async fn increment(
+        &self,
+        key: impl AsRef<[u8]>,
+        delta: i64,
+        ttl: impl Into<Ttl>,
+    ) -> Result<i64> {
+        Ok(self.increment_counter(key, delta, ttl).await?.value())
+    }
+
+    /// Like [`increment`](Self::increment). It can set an initial value, and returns the expiry
+    /// too: a rate limiter's `Retry-After`.
+    pub async fn increment_counter(
+        &self,
+        key: impl AsRef<[u8]>,
+        increment: impl Into<Increment>,
+        ttl: impl Into<Ttl>,
+    ) -> Result<Counter> {
+        let Increment { delta, initial } = increment.into();
+        let options = IncrementOptions::new(delta, self.expiry(ttl.into())?).with_initial(initial);
+        let address = self.address(key.as_ref())?;
+        self.open_store()?.increment(address, &options).await
+    }
+
+    /// Reads and deletes a value. Of many callers exactly one gets it.
+    pub async fn take(&self, key: impl AsRef<[u8]>) -> Result<Option<Bytes>> {
+        let address = self.address(key.as_ref())?;
+        Ok(self.open_store()?.take(address).await?.map(Entry::into_value))
+    }
+
+    /// Deletes a key, and says whether it was present.
+    pub async fn delete(&self, key: impl AsRef<[u8]>) -> Result<bool> {
+        Ok(self.remove(key.as_ref(), DeleteOptions::default()).await?.was_removed())
+    }
+
+    /// Deletes a key if the condition holds.
+    pub async fn delete_if(
+        &self,
+        key: impl AsRef<[u8]>,
+        condition: Condition,
+    ) -> Result<Outcome<()>> {
+        let options = DeleteOptions::default().with_condition(condition);
+        Ok(self.remove(key.as_ref(), options).await?.outcome())
+    }
+
+    /// Like [`delete`](Self::delete), and once it has returned no data centre serves the key. It
+    /// fails while one cannot confirm that; call it again later.
+    pub async fn delete_everywhere(&self, key: impl AsRef<[u8]>) -> Result<bool> {
+        Ok(self.remove(key.as_ref(), DeleteOptions::default().everywhere()).await?.was_removed())
+    }
+
+    #[inline]
+    async fn read(&self, key: &[u8], freshness: Freshness) -> Result<Option<Entry>> {
+        let options = GetOptions::default().with_freshness(freshness);
+        let address = self.address(key)?;
+        self.open_store()?.get(address, &options).await
+    }
+
+    #[inline]
+    async fn write(&self, key: &[u8], value: &[u8], options: &PutOptions) -> Result<PutResult> {
+        let (address, value) = (self.address(key)?, self.check_value(value)?);
+        self.open_store()?.put(address, value, options).await
+    }
+
+    async fn remove(&self, key: &[u8], options: DeleteOptions) -> Result<DeleteResult> {
+        let address = self.address(key)?;
+        self.open_store()?.delete(address, &options).await
+    }
+
+    pub(super) fn put_options(&self, ttl: Ttl, condition: Condition) -> Result<PutOptions> {
+        let expiry = self.expiry(ttl)?;
+        if condition == Condition::IfAbsent && expiry == Expiry::at(Deadline::PAST) {
+            return Err(ErrorKind::InvalidInput
+                .because("the time to add the key until has passed, so every caller would win"));
+        }
+        Ok(PutOptions::new(expiry).with_condition(condition))
+    }
+}
+
+pub(super) fn version_of_unconditional(result: PutResult) -> Result<Version> {
+    let stamp = result.outcome().applied();
+    stamp
+        .map(Stamp::version)
+        .ok_or_else(|| broken_backend("a conflict to a write with no condition"))
+}
+
+pub(super) fn broken_backend(answer: &str) -> Error {
+    ErrorKind::Indeterminate
+        .because(format!("the backend broke its contract by answering {answer}"))
+}

@@ -1,0 +1,101 @@
+use tokio::sync::RwLock;
+
+use super::{Lock, LockOptions, Tag};
+use crate::{
+    Bag, Condition, ErrorKind, Result, Version,
+    store::{Deadline, DeleteOptions, Expiry, GetOptions, Owner, PutOptions},
+};
+
+const LEASE: &[u8] = b"lease";
+/// Holds the format (1) and the random id (16) of the last claim staked. It outlives the lease.
+const LAST_WRITER: &[u8] = b"last";
+const FORMAT: u8 = 1;
+
+/// The right to be a namespace's only writer, from [`Bag::claim`].
+///
+/// Unlike a [`Lock`] it outlasts an outage or a pause: if its lease ran out and nobody else
+/// claimed the namespace meanwhile, [`ensure`](Self::ensure) takes the lease again. Dropping it
+/// releases in the background.
+#[derive(Debug)]
+#[must_use = "dropping the claim gives it up"]
+pub struct Claim {
+    bag: Bag,
+    options: LockOptions,
+    id: Vec<u8>,
+    /// `None` once released.
+    lease: RwLock<Option<Lock>>,
+}
+
+impl Claim {
+    pub(super) async fn stake(bag: &Bag, options: LockOptions) -> Result<Self> {
+        let lease = take_lease(bag, options).await?;
+        let id = [&[FORMAT][..], &Owner::generate().to_bytes()].concat();
+        let name = bag.tagged(Tag::Claim, LAST_WRITER)?;
+        let (address, forever) = (bag.address_among_locks(&name)?, Expiry::at(Deadline::NEVER));
+        let _ = bag.open_store()?.put(address, &id, &PutOptions::new(forever)).await?;
+        // Had the lease run out first, another writer might be at work without knowing of this one.
+        lease.check()?;
+        Ok(Self { bag: bag.clone(), options, id, lease: RwLock::new(Some(lease)) })
+    }
+
+    /// Call this before each write. It does no I/O while the lease holds.
+    ///
+    /// [`LockLost`](ErrorKind::LockLost) is final: another writer has been here, or the store lost
+    /// its data, so whatever was read before may be wrong. After any other error, try again.
+    pub async fn ensure(&self) -> Result<()> {
+        if is_valid(&*self.lease.read().await)? {
+            return Ok(());
+        }
+        let mut lease = self.lease.write().await;
+        if !is_valid(&lease)? {
+            // Asked first, so that a deposed writer does not get in its successor's way.
+            self.expect_last_writer().await?;
+            if let Some(lapsed) = &mut *lease {
+                lapsed.release_in_place().await?;
+            }
+            let retaken = take_lease(&self.bag, self.options).await?;
+            self.expect_last_writer().await?;
+            *lease = Some(retaken);
+        }
+        Ok(())
+    }
+
+    /// Gives the namespace up, so that the next writer need not wait. Doing so twice is harmless.
+    pub async fn release(&self) -> Result<()> {
+        let Some(lease) = self.lease.write().await.take() else { return Ok(()) };
+        if let Some(version) = self.own_record().await? {
+            let name = self.bag.tagged(Tag::Claim, LAST_WRITER)?;
+            let own = DeleteOptions::default().with_condition(Condition::IfVersion(version));
+            self.bag.open_store()?.delete(self.bag.address_among_locks(&name)?, &own).await?;
+        }
+        lease.release().await.map(drop)
+    }
+
+    async fn expect_last_writer(&self) -> Result<()> {
+        self.own_record().await?.map(drop).ok_or_else(|| {
+            let namespace = self.bag.namespace_name().unwrap_or_default();
+            ErrorKind::LockLost.because(format!(
+                "the namespace {namespace:?} has had another writer, or the store lost its data"
+            ))
+        })
+    }
+
+    async fn own_record(&self) -> Result<Option<Version>> {
+        let name = self.bag.tagged(Tag::Claim, LAST_WRITER)?;
+        let address = self.bag.address_among_locks(&name)?;
+        let last = self.bag.open_store()?.get(address, &GetOptions::default()).await?;
+        Ok(last.filter(|last| *last.value() == self.id).map(|own| own.version()))
+    }
+}
+
+fn is_valid(lease: &Option<Lock>) -> Result<bool> {
+    let released = || ErrorKind::Closed.because("the claim on the namespace was released");
+    Ok(lease.as_ref().ok_or_else(released)?.check().is_ok())
+}
+
+async fn take_lease(bag: &Bag, options: LockOptions) -> Result<Lock> {
+    bag.wait_for(bag.tagged(Tag::Claim, LEASE)?, options).await?.ok_or_else(|| {
+        let namespace = bag.namespace_name().unwrap_or_default();
+        ErrorKind::LockTimeout.because(format!("the namespace {namespace:?} has another writer"))
+    })
+}

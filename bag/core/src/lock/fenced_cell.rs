@@ -1,0 +1,100 @@
+use bytes::Bytes;
+
+use crate::{Bag, Change, Entry, ErrorKind, FencingToken, Outcome, Result, Ttl, store::GetOptions};
+
+/// One value, stored with the highest fencing token that it has seen. It refuses lower tokens,
+/// also after being emptied, so a holder that lost its lock cannot overwrite its successor.
+///
+/// A cell never expires, is never evicted, and is spared by `clear`. Use it with one lock name:
+/// tokens of different locks have no order.
+#[derive(Clone, Debug)]
+pub struct FencedCell {
+    bag: Bag,
+    name: Vec<u8>,
+}
+
+impl FencedCell {
+    pub(super) fn new(bag: Bag, name: Vec<u8>) -> Self {
+        Self { bag, name }
+    }
+
+    /// Reads the value. To read and then write, use [`fence`](Self::fence).
+    pub async fn get(&self) -> Result<Option<Bytes>> {
+        Ok(self.read().await?.and_then(|record| record.value))
+    }
+
+    /// The highest token that the cell has seen.
+    pub async fn token(&self) -> Result<Option<FencingToken>> {
+        Ok(self.read().await?.map(|record| record.token))
+    }
+
+    /// Shuts out lower tokens and reads the value, in one step. No earlier holder can change the
+    /// value between this read and the caller's write.
+    pub async fn fence(&self, token: FencingToken) -> Result<Outcome<Option<Bytes>>> {
+        self.update(token, |kept| kept).await
+    }
+
+    /// Writes the value, unless the cell has seen a higher token.
+    pub async fn set(&self, token: FencingToken, value: impl AsRef<[u8]>) -> Result<Outcome<()>> {
+        let value = Bytes::copy_from_slice(self.bag.check_value(value.as_ref())?);
+        Ok(self.update(token, |_| Some(value.clone())).await?.map(drop))
+    }
+
+    /// Removes the value and keeps the token, unless the cell has seen a higher one.
+    pub async fn clear(&self, token: FencingToken) -> Result<Outcome<()>> {
+        Ok(self.update(token, |_| None).await?.map(drop))
+    }
+
+    async fn read(&self) -> Result<Option<Record>> {
+        let address = self.bag.address_among_locks(&self.name)?;
+        let entry = self.bag.open_store()?.get(address, &GetOptions::default()).await?;
+        entry.as_ref().map(Record::decode).transpose()
+    }
+
+    async fn update(
+        &self,
+        token: FencingToken,
+        replace: impl Fn(Option<Bytes>) -> Option<Bytes>,
+    ) -> Result<Outcome<Option<Bytes>>> {
+        let decide = |entry: Option<&Entry>| {
+            Ok(match entry.map(Record::decode).transpose()? {
+                Some(old) if old.token > token => (Change::Leave, Outcome::Conflict),
+                old => {
+                    let new = Record { token, value: replace(old.and_then(|old| old.value)) };
+                    (Change::Write(new.encode(), Ttl::Forever), Outcome::Applied(new.value))
+                }
+            })
+        };
+        self.bag.merge_at(self.bag.address_among_locks(&self.name)?, decide).await
+    }
+}
+
+/// Stored as the format (1), the token (8, big-endian), then 0, or 1 and the value.
+struct Record {
+    token: FencingToken,
+    value: Option<Bytes>,
+}
+
+impl Record {
+    const FORMAT: u8 = 1;
+
+    fn encode(&self) -> Bytes {
+        let (token, filled) = (self.token.get().to_be_bytes(), u8::from(self.value.is_some()));
+        let value = self.value.as_deref().unwrap_or_default();
+        [&[Self::FORMAT][..], &token, &[filled], value].concat().into()
+    }
+
+    fn decode(entry: &Entry) -> Result<Self> {
+        let stored = entry.value();
+        let parse = || {
+            let (token, rest) = stored.strip_prefix(&[Self::FORMAT])?.split_first_chunk()?;
+            let value = match rest {
+                [0] => None,
+                [1, value @ ..] => Some(stored.slice_ref(value)),
+                _ => return None,
+            };
+            Some(Self { token: u64::from_be_bytes(*token).into(), value })
+        };
+        parse().ok_or_else(|| ErrorKind::Corrupt.because("a fenced cell is in an unknown format"))
+    }
+}

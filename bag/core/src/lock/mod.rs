@@ -1,0 +1,103 @@
+//! Locks and fenced cells: everything that lives in a namespace's lock space.
+
+mod attempt;
+mod claim;
+mod fenced_cell;
+mod guard;
+mod options;
+
+use attempt::Attempt;
+pub use claim::Claim;
+pub use fenced_cell::FencedCell;
+pub use guard::Lock;
+use humantime::format_duration;
+pub use options::LockOptions;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Bag, ErrorKind, Result,
+    limits::{MAX_NAME_LEN, check_len},
+    retry,
+};
+
+/// The first byte of a name in the lock space. It is part of the stored format.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Tag {
+    Lock = b'l',
+    FencedCell = b'c',
+    Claim = b'w',
+}
+
+impl Bag {
+    /// Takes a lock if it is free. Locks are not re-entrant.
+    pub async fn try_lock(
+        &self,
+        name: impl AsRef<[u8]>,
+        options: LockOptions,
+    ) -> Result<Option<Lock>> {
+        let attempt = Attempt::new(self, self.tagged(Tag::Lock, name.as_ref())?, options)?;
+        Ok(attempt.acquire().await?.ok())
+    }
+
+    /// Takes a lock, waiting for it up to the options' limit and then failing with
+    /// [`LockTimeout`](ErrorKind::LockTimeout). An outage is an error at once.
+    ///
+    /// ```
+    /// # use kvbag_core::{Bag, LockOptions};
+    /// # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// let lock = bag.lock("report", LockOptions::default()).await?;
+    /// let written = bag.fenced_cell("report")?.set(lock.token(), "done").await?;
+    /// assert!(written.is_applied());
+    /// lock.release().await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn lock(&self, name: impl AsRef<[u8]>, options: LockOptions) -> Result<Lock> {
+        let name = name.as_ref();
+        self.wait_for(self.tagged(Tag::Lock, name)?, options).await?.ok_or_else(|| {
+            let (name, wait) = (name.escape_ascii(), format_duration(options.wait()));
+            ErrorKind::LockTimeout
+                .because(format!("the lock \"{name}\" was still held after {wait}"))
+        })
+    }
+
+    /// Becomes the only writer of this namespace, for a component that keeps an index of it in
+    /// memory. It excludes other claims and nothing else. See [`LockOptions::for_claim`].
+    pub async fn claim(&self, options: LockOptions) -> Result<Claim> {
+        Claim::stake(self, options).await
+    }
+
+    /// A value that refuses writers whose fencing token is stale. Its name is apart from those of
+    /// keys and locks.
+    pub fn fenced_cell(&self, name: impl AsRef<[u8]>) -> Result<FencedCell> {
+        Ok(FencedCell::new(self.clone(), self.tagged(Tag::FencedCell, name.as_ref())?))
+    }
+
+    fn tagged(&self, tag: Tag, name: &[u8]) -> Result<Vec<u8>> {
+        check_len("lock or cell name", name, MAX_NAME_LEN)?;
+        if !self.capabilities().has_locks() {
+            return Err(ErrorKind::Unsupported.because("this store has no locks or fenced cells"));
+        }
+        Ok([&[tag as u8], name].concat())
+    }
+
+    async fn wait_for(&self, name: Vec<u8>, options: LockOptions) -> Result<Option<Lock>> {
+        let mut attempt = Attempt::new(self, name, options)?;
+        let (began, began_by_store) = (Instant::now(), self.now());
+        let mut pauses = retry::pauses();
+        loop {
+            attempt = match attempt.acquire().await? {
+                Ok(lock) => return Ok(Some(lock)),
+                Err(refused) => refused,
+            };
+            // Either clock ends the wait: an injected one may jump, or never move.
+            let by_store = self.now().duration_since(began_by_store).unwrap_or_default();
+            let left = options.wait().saturating_sub(began.elapsed().max(by_store));
+            if left.is_zero() {
+                return Ok(None);
+            }
+            sleep(pauses.next().unwrap_or(left).min(left)).await;
+        }
+    }
+}
