@@ -1,0 +1,113 @@
+//! Paged listings, which follow the ledger's two orders.
+
+use std::{collections::HashSet, ops::Bound, time::SystemTime};
+
+use bytes::Bytes;
+use kvbag_core::{
+    Result,
+    store::{Address, Cursor, Listed, Page, ScanOptions, ScanTarget, Space},
+};
+
+use crate::{
+    ledger::{Ledger, Place},
+    shards::Slot,
+    table::Table,
+};
+
+/// The most slots looked at for one page, as writers wait meanwhile.
+const SLOTS_PER_PAGE: usize = ScanOptions::MAX_LIMIT;
+
+impl Table {
+    pub(crate) fn scan(&self, target: ScanTarget<'_>, options: &ScanOptions) -> Result<Page> {
+        let ledger = self.ledger.lock();
+        self.expect_open()?;
+        let filling = Filling {
+            target,
+            options,
+            now: self.clock.now(),
+            page: Page::default(),
+            named: HashSet::new(),
+            seen: 0,
+        };
+        match target {
+            ScanTarget::Entries { space: Space::Group(_), .. } | ScanTarget::Groups { .. } => {
+                self.scan_members(&ledger, filling)
+            }
+            _ => self.scan_newest_first(&ledger, filling),
+        }
+    }
+
+    /// Going backwards, a scan ends however fast others insert. The cursor is a place.
+    fn scan_newest_first(&self, ledger: &Ledger, mut filling: Filling<'_>) -> Result<Page> {
+        let end = match filling.options.cursor() {
+            Some(cursor) => cursor.as_bytes().try_into().map_err(|_| Cursor::malformed())?,
+            None => [u8::MAX; 8],
+        };
+        for (&place, &hash) in ledger.order.range(..Place(u64::from_be_bytes(end))).rev() {
+            filling.offer(self.shards.of(hash).read().at(hash, place))?;
+            if filling.is_done() {
+                return Ok(filling.page.with_next(Cursor::new(place.0.to_be_bytes().to_vec())));
+            }
+        }
+        Ok(filling.page)
+    }
+
+    /// The cursor is the last address seen, less the target's prefix.
+    fn scan_members(&self, ledger: &Ledger, mut filling: Filling<'_>) -> Result<Page> {
+        let base = filling.target.encoded_prefix();
+        let prefix = match filling.target {
+            ScanTarget::Entries { .. } => [&base, filling.options.prefix()].concat(),
+            _ => base.clone(),
+        };
+        let after = filling.options.cursor().map(|cursor| [&base, cursor.as_bytes()].concat());
+        let start = match &after {
+            Some(after) if *after >= prefix => Bound::Excluded(after.as_slice()),
+            _ => Bound::Included(prefix.as_slice()),
+        };
+        let members = ledger.members.range::<[u8], _>((start, Bound::Unbounded));
+        for key in members.take_while(|key| key.starts_with(&prefix)) {
+            let address = Address::decode(key)?;
+            let hash = self.shards.hash(address);
+            filling.offer(self.shards.of(hash).read().get(hash, address))?;
+            if filling.is_done() {
+                return Ok(filling.page.with_next(Cursor::new(key[base.len()..].to_vec())));
+            }
+        }
+        Ok(filling.page)
+    }
+}
+
+/// A page in the making.
+struct Filling<'a> {
+    target: ScanTarget<'a>,
+    options: &'a ScanOptions,
+    now: SystemTime,
+    page: Page,
+    /// The groups or namespaces on the page, each of which many slots may name.
+    named: HashSet<Bytes>,
+    seen: usize,
+}
+
+impl Filling<'_> {
+    fn offer(&mut self, slot: Option<&Slot>) -> Result<()> {
+        self.seen += 1;
+        let Some(slot) = slot.filter(|slot| slot.entry.is_live(self.now)) else { return Ok(()) };
+        let name = self.target.name_for(Address::decode(&slot.key)?);
+        let wanted =
+            |name: &&[u8]| name.starts_with(self.options.prefix()) && !self.named.contains(*name);
+        let Some(name) = name.filter(wanted).map(Bytes::copy_from_slice) else { return Ok(()) };
+        self.page.push(match self.target {
+            ScanTarget::Entries { .. } if self.options.is_names_only() => Listed::name_only(name),
+            ScanTarget::Entries { .. } => Listed::new(name, Ok(slot.entry.clone())),
+            _ => {
+                self.named.insert(name.clone());
+                Listed::name_only(name)
+            }
+        });
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.seen >= SLOTS_PER_PAGE || self.page.is_full(self.options)
+    }
+}

@@ -1,0 +1,152 @@
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use kvbag_core::{
+    Entry, ErrorKind, Outcome, Result,
+    store::{
+        Address, Capabilities, Counter, DeleteOptions, DeleteResult, Durability, Eviction, Expiry,
+        GetOptions, IncrementOptions, KeyValueStore, Lease, LeaseOptions, Owner, Page, PutOptions,
+        PutResult, ScanOptions, ScanTarget, Stamp, Usage, async_trait, rules,
+    },
+};
+use tokio::{runtime::Handle, task::AbortHandle};
+
+use crate::{
+    ledger::SMALLEST_ENTRY,
+    table::{Table, WhenFull},
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The most slots that a sweep looks at before it lets writers in.
+const SWEEP_STEP: usize = 1024;
+
+/// A store in this process's memory, from [`MemoryConfig`](crate::MemoryConfig).
+pub struct MemoryStore {
+    table: Arc<Table>,
+    sweeper: AbortHandle,
+}
+
+impl MemoryStore {
+    pub(crate) fn start(table: Table) -> Result<Self> {
+        let runtime = Handle::try_current()
+            .map_err(|_| ErrorKind::InvalidConfig.because("kvbag needs a Tokio runtime"))?;
+        let table = Arc::new(table);
+        let sweeper = runtime.spawn(sweep(Arc::downgrade(&table))).abort_handle();
+        Ok(Self { table, sweeper })
+    }
+}
+
+async fn sweep(table: Weak<Table>) {
+    while let Some(has_more) = table.upgrade().map(|table| table.reclaim(SWEEP_STEP)) {
+        if has_more {
+            tokio::task::yield_now().await;
+        } else {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+}
+
+#[async_trait]
+impl KeyValueStore for MemoryStore {
+    fn capabilities(&self) -> Capabilities {
+        let eviction = match self.table.when_full {
+            WhenFull::Refuse => Eviction::Never,
+            WhenFull::EvictOldest => Eviction::Possible,
+        };
+        let largest = usize::try_from(self.table.cap.bytes - SMALLEST_ENTRY).unwrap_or(usize::MAX);
+        Capabilities::default()
+            .with_eviction(eviction)
+            .with_durability(Durability::Volatile)
+            .with_locks(true)
+            .with_groups(true)
+            .with_max_value_len(largest)
+    }
+
+    async fn get(&self, address: Address<'_>, _: &GetOptions) -> Result<Option<Entry>> {
+        self.table.get(address)
+    }
+
+    async fn put(
+        &self,
+        address: Address<'_>,
+        value: &[u8],
+        options: &PutOptions,
+    ) -> Result<PutResult> {
+        let value = Bytes::copy_from_slice(value);
+        self.table.apply(address, |live, now| rules::put(live, now, value.clone(), options))
+    }
+
+    async fn delete(&self, address: Address<'_>, options: &DeleteOptions) -> Result<DeleteResult> {
+        self.table.apply(address, |live, _| rules::delete(live, options))
+    }
+
+    async fn scan(&self, target: ScanTarget<'_>, options: &ScanOptions) -> Result<Page> {
+        // A long scan never waits, and would otherwise keep its thread from other tasks.
+        tokio::task::coop::consume_budget().await;
+        self.table.scan(target, options)
+    }
+
+    async fn touch(&self, address: Address<'_>, expiry: Expiry) -> Result<Option<Stamp>> {
+        self.table.apply(address, |live, now| rules::touch(live, now, expiry))
+    }
+
+    async fn increment(&self, address: Address<'_>, options: &IncrementOptions) -> Result<Counter> {
+        self.table.apply(address, |live, now| rules::increment(live, now, options))
+    }
+
+    async fn take(&self, address: Address<'_>) -> Result<Option<Entry>> {
+        self.table.apply(address, |live, _| rules::take(live))
+    }
+
+    async fn acquire(
+        &self,
+        address: Address<'_>,
+        options: &LeaseOptions,
+    ) -> Result<Outcome<Lease>> {
+        self.table.apply(address, |live, now| rules::acquire(live, now, options))
+    }
+
+    async fn renew(&self, address: Address<'_>, options: &LeaseOptions) -> Result<Outcome<Lease>> {
+        self.table.apply(address, |live, now| rules::renew(live, now, options))
+    }
+
+    async fn release(&self, address: Address<'_>, owner: Owner) -> Result<Outcome<()>> {
+        self.table.apply(address, |live, now| rules::release(live, now, owner))
+    }
+
+    fn now(&self) -> SystemTime {
+        self.table.clock.now()
+    }
+
+    async fn sleep_until(&self, time: SystemTime) {
+        self.table.clock.sleep_until(time).await;
+    }
+
+    fn usage(&self) -> Usage {
+        let ledger = self.table.ledger.lock();
+        Usage::default()
+            .with_entries(ledger.used.entries)
+            .with_bytes(ledger.used.bytes)
+            .with_evictions(ledger.evictions)
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.sweeper.abort();
+        self.table.close();
+        Ok(())
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore")
+            .field("cap", &self.table.cap)
+            .field("when_full", &self.table.when_full)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,235 @@
+//! Reads and writes, and keeping within the caps.
+//!
+//! Whoever needs both takes the ledger first and a shard second. Slots come and go only under the
+//! ledger, so it and the shards always agree.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::SystemTime,
+};
+
+use kvbag_core::{
+    Clock, Entry, Error, ErrorKind, Result,
+    store::{
+        Address, Deadline,
+        rules::{Effect, Ruling},
+    },
+};
+use parking_lot::Mutex;
+
+use crate::{
+    ledger::{Handle, Ledger, Place, Size, is_pinned},
+    shards::{Shards, Slot, Slots},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    Refuse,
+    EvictOldest,
+}
+
+pub(crate) struct Table {
+    pub(crate) cap: Size,
+    pub(crate) when_full: WhenFull,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) shards: Shards,
+    /// Boxed, so that writers do not dirty the cache line that every read needs.
+    pub(crate) ledger: Box<Mutex<Ledger>>,
+    closed: AtomicBool,
+}
+
+impl Table {
+    pub(crate) fn new(cap: Size, when_full: WhenFull, clock: Arc<dyn Clock>) -> Self {
+        let (shards, ledger, closed) = (Shards::new(), Box::default(), AtomicBool::new(false));
+        Self { cap, when_full, clock, shards, ledger, closed }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, address: Address<'_>) -> Result<Option<Entry>> {
+        let hash = self.shards.hash(address);
+        let slots = self.shards.of(hash).read();
+        let Some(Slot { entry, .. }) = slots.get(hash, address) else {
+            return self.expect_open().map(|()| None);
+        };
+        let is_live = entry.deadline() == Deadline::NEVER || entry.is_live(self.clock.now());
+        Ok(is_live.then(|| entry.clone()))
+    }
+
+    /// Carries out `rule` atomically. It may be asked more than once.
+    #[inline]
+    pub(crate) fn apply<T>(
+        &self,
+        address: Address<'_>,
+        rule: impl Fn(Option<&Entry>, SystemTime) -> Ruling<T>,
+    ) -> Result<T> {
+        let hash = self.shards.hash(address);
+        if let Some(slot) = self.shards.of(hash).write().get_mut(hash, address) {
+            let now = self.clock.now();
+            if slot.entry.is_live(now) {
+                match rule(Some(&slot.entry), now)? {
+                    (Effect::Leave, answer) => return Ok(answer),
+                    (Effect::Write(entry), answer)
+                        if entry.value().len() == slot.entry.value().len()
+                            && entry.deadline() >= slot.due =>
+                    {
+                        slot.entry = entry;
+                        return Ok(answer);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.apply_through_ledger(address, hash, rule)
+    }
+
+    fn apply_through_ledger<T>(
+        &self,
+        address: Address<'_>,
+        hash: u64,
+        rule: impl Fn(Option<&Entry>, SystemTime) -> Ruling<T>,
+    ) -> Result<T> {
+        let ledger = &mut *self.ledger.lock();
+        self.expect_open()?;
+        loop {
+            let mut slots = self.shards.of(hash).write();
+            let now = self.clock.now();
+            let found = slots.get(hash, address).map(|slot| (slot.place, hash));
+            let place = found.and_then(|found| reclaim_if_expired(ledger, &mut slots, found, now));
+            let live = place.and_then(|place| slots.at_mut(hash, place));
+            let (entry, answer) = match rule(live.as_ref().map(|slot| &slot.entry), now)? {
+                (Effect::Write(entry), answer) => (entry, answer),
+                (Effect::Leave, answer) => return Ok(answer),
+                (Effect::Remove, answer) => {
+                    if let Some(place) = place {
+                        remove(ledger, &mut slots, (place, hash));
+                    }
+                    return Ok(answer);
+                }
+            };
+            let old = live.as_ref().map(|slot| Size::of(address, slot.entry.value().len()));
+            let (old, new) = (old.unwrap_or_default(), Size::of(address, entry.value().len()));
+            if !(ledger.used - old + new).fits(self.cap) {
+                // The victim may be in this shard. The key may change meanwhile, hence the loop.
+                drop(slots);
+                self.make_room(ledger, address, place, (old, new), now)?;
+                continue;
+            }
+            match live {
+                Some(slot) => {
+                    ledger.resize(address, old, new);
+                    slot.entry = entry;
+                    if slot.entry.deadline() < slot.due {
+                        ledger.reschedule(slot);
+                    }
+                }
+                None => {
+                    let (key, place) = (address.encode().into(), ledger.next_place(address));
+                    let slot = Slot { key, due: entry.deadline(), entry, hash, place };
+                    ledger.insert(address, &slot);
+                    slots.insert(slot);
+                }
+            }
+            return Ok(answer);
+        }
+    }
+
+    /// Frees enough for the entry at `own` to go from the `old` size to the `new`. Evicts nothing
+    /// if that cannot be done.
+    fn make_room(
+        &self,
+        ledger: &mut Ledger,
+        address: Address<'_>,
+        own: Option<Place>,
+        (old, new): (Size, Size),
+        now: SystemTime,
+    ) -> Result<()> {
+        if !new.fits(self.cap) {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "the entry takes {} bytes, and the whole store is capped at {}",
+                new.bytes, self.cap.bytes
+            )));
+        }
+        let own_pinned = if is_pinned(address) { old } else { Size::default() };
+        while !(ledger.used + new - old).fits(self.cap) {
+            if self.reclaim_one(ledger, now) {
+                // The key's own entry may have been the one, if a write shortened its life.
+                if own.is_some_and(|own| !ledger.order.contains_key(&own)) {
+                    break;
+                }
+                continue;
+            }
+            let can_evict = self.when_full == WhenFull::EvictOldest
+                && (ledger.pinned + new - own_pinned).fits(self.cap);
+            let victim = ledger.oldest_evictable(own).filter(|_| can_evict);
+            let victim = victim.ok_or_else(|| self.full(ledger.used + new - old))?;
+            remove(ledger, &mut self.shards.of(victim.1).write(), victim);
+            ledger.evictions += 1;
+        }
+        Ok(())
+    }
+
+    fn full(&self, wanted: Size) -> Error {
+        let cap = match self.cap {
+            Size { entries, .. } if wanted.entries > entries => format!("{entries} entries"),
+            Size { bytes, .. } => format!("{bytes} bytes"),
+        };
+        ErrorKind::Full.because(match self.when_full {
+            WhenFull::Refuse => format!("live entries fill the cap of {cap}"),
+            WhenFull::EvictOldest => format!("locks, which are not evicted, fill the cap of {cap}"),
+        })
+    }
+
+    /// Looks at up to `most` slots that are due, and says whether more may be.
+    pub(crate) fn reclaim(&self, most: usize) -> bool {
+        let (ledger, now) = (&mut *self.ledger.lock(), self.clock.now());
+        (0..most).all(|_| self.reclaim_one(ledger, now))
+    }
+
+    fn reclaim_one(&self, ledger: &mut Ledger, now: SystemTime) -> bool {
+        let Some(due @ (_, hash)) = ledger.first_due(now) else { return false };
+        let slots = &mut self.shards.of(hash).write();
+        let extended = reclaim_if_expired(ledger, slots, due, now);
+        if let Some(slot) = extended.and_then(|place| slots.at_mut(hash, place)) {
+            ledger.reschedule(slot);
+        }
+        true
+    }
+
+    pub(crate) fn close(&self) {
+        let mut ledger = self.ledger.lock();
+        self.closed.store(true, Ordering::Release);
+        self.shards.clear();
+        *ledger = Ledger::default();
+    }
+
+    /// A closed table is empty, so only those who find nothing need ask.
+    pub(crate) fn expect_open(&self) -> Result<()> {
+        if self.closed.load(Ordering::Acquire) {
+            return Err(ErrorKind::Closed.because("the memory store was closed"));
+        }
+        Ok(())
+    }
+}
+
+/// Returns the slot's place if its entry is live.
+fn reclaim_if_expired(
+    ledger: &mut Ledger,
+    slots: &mut Slots,
+    handle @ (place, hash): Handle,
+    now: SystemTime,
+) -> Option<Place> {
+    if slots.at(hash, place)?.entry.is_live(now) {
+        return Some(place);
+    }
+    remove(ledger, slots, handle);
+    None
+}
+
+fn remove(ledger: &mut Ledger, slots: &mut Slots, (place, hash): Handle) {
+    if let Some(slot) = slots.remove(hash, place) {
+        ledger.remove(&slot);
+    }
+}
