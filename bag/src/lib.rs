@@ -1,1 +1,44 @@
-//! One key-value store with TTL, compare-and-swap and locks, the same on every backend.
+//! One key-value store with TTL, compare-and-swap and locks, which behaves the same in memory and
+//! on moka, RocksDB, Redis and Cassandra.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use kvbag::{LockOptions, Outcome, Ttl};
+//!
+//! # #[tokio::main] async fn main() -> kvbag::Result<()> {
+//! let bag = kvbag::open("memory://").await?.namespace("sessions")?;
+//! let minute = Duration::from_secs(60);
+//!
+//! let version = bag.set("alice", "token", minute).await?;
+//! assert_eq!(bag.add("alice", "other", Ttl::Forever).await?, Outcome::Conflict);
+//! assert!(bag.cas("alice", version, "new", Ttl::Keep).await?.is_applied());
+//! assert_eq!(bag.increment("hits", 1, minute).await?, 1);
+//!
+//! let lock = bag.lock("job", LockOptions::default()).await?;
+//! println!("working with fencing token {}", lock.token());
+//! lock.release().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | pick a backend | [`open`], and [`Bag::require`] so that a changed URL cannot weaken a program |
+//! | read and write | [`Bag`], [`Ttl`], [`Bag::typed`] |
+//! | change a value safely | [`Bag::cas`], [`Bag::merge`], [`Bag::increment`] |
+//! | list related entries | [`Bag::group`] |
+//! | exclude other workers | [`Bag::lock`], [`FencedCell`] |
+//! | handle failures | [`ErrorKind`], and [`testing`] to provoke them |
+//! | write a backend | [`store`] |
+
+mod layer;
+mod open;
+pub mod testing;
+
+pub use kvbag_core::*;
+pub use kvbag_memory as memory;
+#[cfg(feature = "moka")]
+pub use kvbag_moka as moka;
+#[cfg(feature = "rocksdb")]
+pub use kvbag_rocksdb as rocksdb;
+pub use open::{open, open_store};

@@ -1,0 +1,3 @@
+//! Stores that wrap other stores.
+
+pub(crate) mod intercept;
