@@ -1,1 +1,37 @@
-//! The test suite that proves a kvbag backend.
+//! The test suite that proves a [`KeyValueStore`](kvbag_core::KeyValueStore) keeps kvbag's
+//! contract.
+//!
+//! Add this crate as a dev-dependency, and a test with `harness = false`:
+//!
+//! ```no_run
+//! # use kvbag_memory::MemoryConfig as MyConfig;
+//! use kvbag_conformance::{Fixture, Suite};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Suite::new()
+//!         .backend("mine", || async { Ok(Fixture::new(MyConfig::new().open().await?)) })
+//!         .run()
+//! }
+//! ```
+//!
+//! `cargo test` then shows each case by name: one for each sentence of the contract, seeded random
+//! operations against a model, and [linearizability](history) checks. The more that a [`Fixture`]
+//! offers, the more cases run. One that cannot run is reported as skipped, with the reason.
+//!
+//! The suite works in namespaces of its own, whose names start with `conformance-`, and empties
+//! them afterwards. It needs room for about 16 MiB and 2,000 entries.
+
+#[macro_use]
+mod expect;
+
+mod case;
+mod cases;
+mod context;
+mod fixture;
+pub mod history;
+mod model;
+mod suite;
+
+pub use case::{Case, Verdict};
+pub use fixture::Fixture;
+pub use suite::Suite;

@@ -1,0 +1,93 @@
+use std::{fmt, panic::AssertUnwindSafe, time::Duration};
+
+use anyhow::{Context as _, anyhow};
+use futures::{FutureExt, future::BoxFuture};
+
+use crate::{
+    Fixture, cases,
+    context::{Context, Skip},
+};
+
+/// The brief TTLs that a case is tried with. It gets the next only if it failed on a machine too
+/// slow to stay ahead of the last.
+const BRIEF_TTLS: [Duration; 3] =
+    [Duration::from_millis(300), Duration::from_millis(1500), Duration::from_secs(8)];
+
+const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+pub(crate) type Body = for<'a> fn(&'a Context) -> BoxFuture<'a, anyhow::Result<()>>;
+
+/// One named check. [`Suite`](crate::Suite) runs them all under `cargo test`; a program can run
+/// them itself.
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub(crate) topic: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) body: Body,
+}
+
+/// How a [`Case`] ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    /// The store did as the contract says.
+    Passed,
+    /// The case could not run, for this reason.
+    Skipped(String),
+    /// The store broke the contract in this way, or could not be used.
+    Failed(String),
+}
+
+impl Case {
+    /// Every case of the suite. Later releases add more.
+    pub fn all() -> impl Iterator<Item = Self> {
+        cases::ALL.iter().copied().flatten().copied()
+    }
+
+    /// Runs the case on a store from `factory`. It needs a multi-threaded Tokio runtime.
+    pub async fn run<F>(self, factory: impl Fn() -> F) -> Verdict
+    where
+        F: Future<Output = anyhow::Result<Fixture>>,
+    {
+        let mut outcome = Ok(());
+        for brief in BRIEF_TTLS {
+            let context = match factory().await {
+                Ok(fixture) => Context::new(fixture, brief),
+                Err(error) => return Verdict::Failed(format!("the fixture failed: {error:#}")),
+            };
+            outcome = contained((self.body)(&context)).await;
+            let deserves_longer = outcome.is_err() && context.lost_a_race();
+            let cleaned = contained(context.clean_up()).await.context("cleaning up failed");
+            outcome = outcome.and(cleaned);
+            if !deserves_longer {
+                break;
+            }
+        }
+        match outcome {
+            Ok(()) => Verdict::Passed,
+            Err(error) if error.is::<Skip>() => Verdict::Skipped(error.to_string()),
+            Err(error) => Verdict::Failed(format!("{error:#}")),
+        }
+    }
+}
+
+/// Turns a panic or a hang into an error.
+async fn contained(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let ended = tokio::time::timeout(TIME_LIMIT, AssertUnwindSafe(work).catch_unwind()).await;
+    let ended = ended.map_err(|_| anyhow!("the case did not end within {TIME_LIMIT:?}"))?;
+    ended.map_err(|_| anyhow!("the store panicked"))?
+}
+
+/// The case's name, such as `expiry::cas_keeps_the_deadline`.
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let topic = self.topic.rsplit("::").next().unwrap_or_default();
+        f.pad(&format!("{topic}::{}", self.name))
+    }
+}
+
+impl fmt::Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Case({self})")
+    }
+}

@@ -1,0 +1,69 @@
+//! What a store declares absent, it refuses cleanly.
+
+use anyhow::Result;
+use kvbag_core::{
+    LockOptions,
+    store::{
+        Address, Deadline, DeleteOptions, Expiry, GetOptions, LeaseOptions, Owner, PutOptions,
+        ScanOptions, ScanTarget, Space,
+    },
+};
+
+use crate::context::{Context, HOUR, skip_unless};
+
+cases![
+    a_store_without_groups_refuses_them,
+    a_store_without_locks_refuses_them,
+    a_read_only_store_reads_and_refuses_writes,
+    two_handles_on_one_store_declare_the_same,
+];
+
+async fn a_store_without_groups_refuses_them(cx: &Context) -> Result<()> {
+    skip_unless(!cx.root().capabilities().has_groups(), "the store has groups")?;
+    fails!(cx.bag()?.group("g"), Unsupported);
+    expect_refusal(cx, Space::Group(b"g")).await
+}
+
+async fn a_store_without_locks_refuses_them(cx: &Context) -> Result<()> {
+    skip_unless(!cx.root().capabilities().has_locks(), "the store has locks")?;
+    fails!(cx.bag()?.try_lock("job", LockOptions::default()).await, Unsupported);
+    let (namespace, lease) = (cx.name_of("main"), LeaseOptions::new(Owner::generate(), HOUR));
+    let lock = Address::new(&namespace, Space::Locks, b"job")?;
+    fails!(cx.store()?.acquire(lock, &lease).await, Unsupported);
+    expect_refusal(cx, Space::Locks).await
+}
+
+async fn a_read_only_store_reads_and_refuses_writes(cx: &Context) -> Result<()> {
+    skip_unless(!cx.root().capabilities().is_writable(), "the store is writable")?;
+    let bag = cx.root().namespace(&cx.name_of("main"))?;
+    fails!(bag.set("k", "v", HOUR).await, ReadOnly);
+    fails!(bag.add("k", "v", HOUR).await, ReadOnly);
+    fails!(bag.increment("k", 1, HOUR).await, ReadOnly);
+    fails!(bag.delete("k").await, ReadOnly);
+    for result in bag.set_many([("k", "v")], HOUR).await {
+        fails!(result, ReadOnly);
+    }
+    if bag.capabilities().has_locks() {
+        fails!(bag.try_lock("job", LockOptions::default()).await, ReadOnly);
+    }
+    lacks!(bag, "k");
+    same!(bag.keys().into_vec().await?.len(), 0);
+    Ok(())
+}
+
+async fn two_handles_on_one_store_declare_the_same(cx: &Context) -> Result<()> {
+    same!(cx.second_bag().await?.capabilities(), cx.bag()?.capabilities());
+    Ok(())
+}
+
+async fn expect_refusal(cx: &Context, space: Space<'_>) -> Result<()> {
+    let (store, namespace) = (cx.store()?, &cx.name_of("main"));
+    let address = Address::new(namespace, space, b"name")?;
+    let forever = PutOptions::new(Expiry::at(Deadline::NEVER));
+    fails!(store.put(address, b"v", &forever).await, Unsupported);
+    fails!(store.get(address, &GetOptions::default()).await, Unsupported);
+    fails!(store.delete(address, &DeleteOptions::default()).await, Unsupported);
+    let target = ScanTarget::Entries { namespace, space };
+    fails!(store.scan(target, &ScanOptions::default()).await, Unsupported);
+    Ok(())
+}

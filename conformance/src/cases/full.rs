@@ -1,0 +1,121 @@
+//! A store at its cap.
+
+use anyhow::{Result, bail};
+use kvbag_core::{Bag, ErrorKind, Ttl, store::Eviction};
+
+use super::locks::lease_of;
+use crate::context::{Context, HOUR, skip_unless};
+
+const CHUNK: usize = 64 << 10;
+
+/// Twice what a fillable store may hold.
+const CHUNKS: usize = 1024;
+
+cases![
+    a_full_store_refuses_writes_and_drops_nothing,
+    a_full_store_can_be_emptied_and_used_again,
+    a_full_store_still_renews_and_releases,
+    expired_entries_make_room,
+    eviction_spares_locks_and_fenced_cells,
+    a_group_lists_exactly_the_members_that_eviction_left,
+];
+
+async fn a_full_store_refuses_writes_and_drops_nothing(cx: &Context) -> Result<()> {
+    let bag = non_evicting(cx)?;
+    let written = fill(&bag, Ttl::Forever).await?;
+    lacks!(bag, written.to_string());
+    for key in 0..written {
+        expect!(bag.get(key.to_string()).await?.is_some(), "entry {key} of {written} was dropped");
+    }
+    Ok(())
+}
+
+async fn a_full_store_can_be_emptied_and_used_again(cx: &Context) -> Result<()> {
+    let bag = non_evicting(cx)?;
+    let written = fill(&bag, Ttl::Forever).await?;
+    expect!(bag.take("0").await?.is_some());
+    same!(bag.delete("1").await?, true);
+    bag.clear().await?;
+    bag.set(written.to_string(), vec![0; CHUNK], HOUR).await?;
+    Ok(())
+}
+
+async fn a_full_store_still_renews_and_releases(cx: &Context) -> Result<()> {
+    let bag = non_evicting(cx).and(cx.bag_with_locks())?;
+    let lock = some!(bag.try_lock("job", lease_of(HOUR)).await?);
+    fill(&bag, Ttl::Forever).await?;
+    lock.renew().await?;
+    same!(lock.release().await?, true);
+    Ok(())
+}
+
+async fn expired_entries_make_room(cx: &Context) -> Result<()> {
+    let (bag, clock) = (non_evicting(cx)?, cx.manual_clock()?);
+    fill(&bag, HOUR.into()).await?;
+    clock.advance(HOUR);
+    bag.set("new", vec![0; CHUNK], HOUR).await?;
+    Ok(())
+}
+
+async fn eviction_spares_locks_and_fenced_cells(cx: &Context) -> Result<()> {
+    let bag = evicting(cx).and(cx.bag_with_locks())?;
+    let lock = some!(bag.try_lock("job", lease_of(HOUR)).await?);
+    applied!(bag.fenced_cell("cell")?.set(lock.token(), "v").await?);
+    flood(&bag).await?;
+    expect!(bag.try_lock("job", lease_of(HOUR)).await?.is_none(), "a lock was evicted");
+    same!(bag.fenced_cell("cell")?.get().await?, Some("v".into()));
+    same!(lock.release().await?, true);
+    Ok(())
+}
+
+async fn a_group_lists_exactly_the_members_that_eviction_left(cx: &Context) -> Result<()> {
+    let group = evicting(cx).and(cx.group("g"))?;
+    flood(&group).await?;
+    // A cache may still be evicting, so only a member found both before and after must be listed.
+    let keys: Vec<_> = (0..CHUNKS).map(|key| key.to_string()).collect();
+    let before = super::all_ok(group.get_many(&keys).await)?;
+    let listed = super::set_of(group.keys()).await?;
+    let after = super::all_ok(group.get_many(&keys).await)?;
+    expect!(listed.len() < CHUNKS, "nothing was evicted from a store that claims to be fillable");
+    for ((key, before), after) in keys.iter().zip(before).zip(after) {
+        if before.is_some() == after.is_some() {
+            same!(listed.contains(key.as_bytes()), after.is_some());
+        }
+    }
+    Ok(())
+}
+
+fn non_evicting(cx: &Context) -> Result<Bag> {
+    let bag = cx.bag_to_fill()?;
+    skip_unless(bag.capabilities().eviction() == Eviction::Never, "the store may evict")?;
+    Ok(bag)
+}
+
+fn evicting(cx: &Context) -> Result<Bag> {
+    let bag = cx.bag_to_fill()?;
+    skip_unless(bag.capabilities().eviction() == Eviction::Possible, "the store does not evict")?;
+    Ok(bag)
+}
+
+/// Writes ever smaller values until not even an empty one fits. Returns how many did.
+async fn fill(bag: &Bag, ttl: Ttl) -> Result<usize> {
+    let mut len = CHUNK;
+    for key in 0..CHUNKS {
+        while let Err(error) = bag.set(key.to_string(), vec![1; len], ttl).await {
+            same!(error.kind(), ErrorKind::Full);
+            if len == 0 {
+                return Ok(key);
+            }
+            len /= 4;
+        }
+    }
+    bail!("a store that claims to be fillable and not to evict took {CHUNKS} values")
+}
+
+async fn flood<S>(bag: &Bag<S>) -> Result<()> {
+    let value = vec![1; CHUNK];
+    for key in 0..CHUNKS {
+        bag.set(key.to_string(), &value, HOUR).await?;
+    }
+    Ok(())
+}
