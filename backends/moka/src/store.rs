@@ -1,0 +1,196 @@
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::SystemTime,
+};
+
+use bytes::Bytes;
+use kvbag_core::{
+    Entry, ErrorKind, KeyValueStore, Outcome, Result,
+    store::{
+        Address, Capabilities, Counter, DeleteOptions, DeleteResult, Durability, Eviction, Expiry,
+        GetOptions, IncrementOptions, Lease, LeaseOptions, Owner, Page, PutOptions, PutResult,
+        ScanOptions, ScanTarget, Space, Stamp, Usage, async_trait,
+        rules::{self, Effect, Ruling},
+    },
+};
+use parking_lot::Mutex;
+
+use crate::{
+    EvictionPolicy, MokaConfig,
+    cache::Cache,
+    lock_space::LockSpace,
+    scan::{self, Source},
+    sweeper::Sweeper,
+    weight::{ENTRY_OVERHEAD, check_cap},
+};
+
+/// A cache in this process that keeps what is used. [`MokaConfig`] opens one.
+pub struct MokaStore {
+    contents: Arc<Contents>,
+    config: MokaConfig,
+    closed: AtomicBool,
+    sweeper: Mutex<Option<Sweeper>>,
+}
+
+struct Contents {
+    cache: Cache,
+    locks: Mutex<LockSpace>,
+}
+
+impl MokaStore {
+    pub(crate) fn open(config: MokaConfig) -> Result<Self> {
+        check_cap("lock_bytes", config.max_lock_bytes)?;
+        let contents = Arc::new(Contents {
+            cache: Cache::new(&config)?,
+            locks: Mutex::new(LockSpace::new(config.max_lock_bytes)),
+        });
+        let (swept, clock) = (Arc::clone(&contents), Arc::clone(&config.clock));
+        let sweeper = Sweeper::start(move || {
+            swept.cache.sweep(clock.now());
+            swept.locks.lock().sweep(clock.now());
+        })?;
+        Ok(Self { contents, config, closed: false.into(), sweeper: Mutex::new(Some(sweeper)) })
+    }
+
+    /// Checks after the work too, so that a call racing with `close` never sees an emptied store.
+    fn unless_closed<T>(&self, work: impl FnOnce(&Contents) -> Result<T>) -> Result<T> {
+        let is_open = || !self.closed.load(Ordering::SeqCst);
+        (is_open().then(|| work(&self.contents)).filter(|_| is_open()))
+            .unwrap_or_else(|| Err(ErrorKind::Closed.because("the cache has been closed")))
+    }
+
+    fn apply<T>(
+        &self,
+        address: Address<'_>,
+        rule: impl FnOnce(Option<&Entry>, SystemTime) -> Ruling<T>,
+    ) -> Result<T> {
+        self.unless_closed(|contents| match address.space() {
+            Space::Keys | Space::Group(_) => contents.cache.apply(address, rule),
+            Space::Locks => {
+                let mut locks = contents.locks.lock();
+                locks.apply(address, self.now(), rule)
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl KeyValueStore for MokaStore {
+    fn capabilities(&self) -> Capabilities {
+        let max_value_len = self.contents.cache.max_cost().saturating_sub(ENTRY_OVERHEAD);
+        Capabilities::default()
+            .with_eviction(Eviction::Possible)
+            .with_durability(Durability::Volatile)
+            .with_locks(true)
+            .with_groups(true)
+            .with_max_value_len(usize::try_from(max_value_len).unwrap_or(usize::MAX))
+    }
+
+    async fn get(&self, address: Address<'_>, _: &GetOptions) -> Result<Option<Entry>> {
+        match address.space() {
+            Space::Locks => self.apply(address, |live, _| Ok((Effect::Leave, live.cloned()))),
+            _ => self.unless_closed(|contents| contents.cache.get(address)),
+        }
+    }
+
+    async fn put(
+        &self,
+        address: Address<'_>,
+        value: &[u8],
+        options: &PutOptions,
+    ) -> Result<PutResult> {
+        let value = Bytes::copy_from_slice(value);
+        self.apply(address, |live, now| rules::put(live, now, value, options))
+    }
+
+    async fn delete(&self, address: Address<'_>, options: &DeleteOptions) -> Result<DeleteResult> {
+        self.apply(address, |live, _| rules::delete(live, options))
+    }
+
+    async fn scan(&self, target: ScanTarget<'_>, options: &ScanOptions) -> Result<Page> {
+        self.unless_closed(|contents| {
+            let (index, locks) = (contents.cache.index(), Source::Locks(&contents.locks));
+            let shards = index.shards().iter().map(Source::Shard);
+            let sources = match target {
+                ScanTarget::Entries { space: Space::Locks, .. } => vec![locks],
+                ScanTarget::Entries { space: Space::Group(group), .. } => {
+                    vec![Source::Shard(index.shard_of_group(group))]
+                }
+                ScanTarget::Entries { .. } | ScanTarget::Groups { .. } => shards.collect(),
+                ScanTarget::Namespaces => shards.chain([locks]).collect(),
+            };
+            scan::page(sources, target, options, self.now())
+        })
+    }
+
+    async fn touch(&self, address: Address<'_>, expiry: Expiry) -> Result<Option<Stamp>> {
+        self.apply(address, |live, now| rules::touch(live, now, expiry))
+    }
+
+    async fn increment(&self, address: Address<'_>, options: &IncrementOptions) -> Result<Counter> {
+        self.apply(address, |live, now| rules::increment(live, now, options))
+    }
+
+    async fn take(&self, address: Address<'_>) -> Result<Option<Entry>> {
+        self.apply(address, |live, _| rules::take(live))
+    }
+
+    async fn acquire(
+        &self,
+        address: Address<'_>,
+        options: &LeaseOptions,
+    ) -> Result<Outcome<Lease>> {
+        self.apply(address, |live, now| rules::acquire(live, now, options))
+    }
+
+    async fn renew(&self, address: Address<'_>, options: &LeaseOptions) -> Result<Outcome<Lease>> {
+        self.apply(address, |live, now| rules::renew(live, now, options))
+    }
+
+    async fn release(&self, address: Address<'_>, owner: Owner) -> Result<Outcome<()>> {
+        self.apply(address, |live, now| rules::release(live, now, owner))
+    }
+
+    fn now(&self) -> SystemTime {
+        self.config.clock.now()
+    }
+
+    async fn sleep_until(&self, time: SystemTime) {
+        self.config.clock.sleep_until(time).await;
+    }
+
+    fn usage(&self) -> Usage {
+        self.contents.cache.usage()
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(match self.config.policy {
+            EvictionPolicy::Lru => Vec::new(),
+            EvictionPolicy::TinyLfu => {
+                vec!["With policy=tinylfu, a full cache may drop a new key at once.".to_owned()]
+            }
+        })
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.closed.store(true, Ordering::SeqCst);
+        let Some(sweeper) = self.sweeper.lock().take() else { return Ok(()) };
+        let contents = Arc::clone(&self.contents);
+        let freed = tokio::task::spawn_blocking(move || {
+            sweeper.finish();
+            contents.cache.empty();
+            contents.locks.lock().empty();
+        });
+        freed.await.map_err(|e| ErrorKind::Unavailable.because(format!("closing the cache: {e}")))
+    }
+}
+
+impl fmt::Debug for MokaStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MokaStore").field("config", &self.config).finish_non_exhaustive()
+    }
+}
