@@ -1,0 +1,91 @@
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use kvbag_core::{Clock, ErrorKind, Result, SystemClock, store::StoreUrl};
+
+use crate::{RocksDbStore, store::blocking};
+
+const MIN_MEMORY: u64 = 8 << 20;
+
+/// The settings of a [`RocksDbStore`]. None is stored, so each may differ from one run to the next.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RocksDbConfig {
+    pub(crate) path: PathBuf,
+    pub(crate) sync: bool,
+    pub(crate) memory: u64,
+    pub(crate) reclaim_interval: Duration,
+    pub(crate) clock: Arc<dyn Clock>,
+}
+
+impl RocksDbConfig {
+    /// A store in the directory at `path`, which syncs every write and uses 64 MiB of memory.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            sync: true,
+            memory: 64 << 20,
+            reclaim_interval: Duration::from_secs(60),
+            clock: Arc::new(SystemClock),
+        }
+    }
+
+    /// Reads `rocksdb:///var/lib/app` or `rocksdb://./data`, with the options `sync`, `memory` and
+    /// `reclaim_interval`.
+    pub fn from_url(url: &StoreUrl) -> Result<Self> {
+        let path = url.path()?;
+        if path == "~" || path.starts_with("~/") {
+            return Err(ErrorKind::InvalidConfig
+                .because("`~` is not expanded in a URL: write out the home directory"));
+        }
+        let defaults = Self::new(path);
+        let mut options = url.options();
+        let config = Self {
+            sync: options.flag("sync")?.unwrap_or(defaults.sync),
+            memory: options.size("memory")?.unwrap_or(defaults.memory),
+            reclaim_interval: (options.duration("reclaim_interval")?)
+                .unwrap_or(defaults.reclaim_interval),
+            ..defaults
+        };
+        options.finish()?;
+        Ok(config)
+    }
+
+    /// Sets whether a write waits for the disk. Without that it survives a crash of the process,
+    /// but not one of the machine. Locks and fenced cells are synced either way.
+    pub fn with_sync(self, sync: bool) -> Self {
+        Self { sync, ..self }
+    }
+
+    /// Sets the bytes that memtables, indexes, filters and cached data share: at least 8 MiB.
+    pub fn with_memory(self, memory: u64) -> Self {
+        Self { memory, ..self }
+    }
+
+    /// Sets how often, at most, the store looks for expired and deleted data to remove from the
+    /// disk: once a minute unless set.
+    pub fn with_reclaim_interval(self, reclaim_interval: Duration) -> Self {
+        Self { reclaim_interval, ..self }
+    }
+
+    /// Sets the clock by which entries and leases expire.
+    pub fn with_clock(self, clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Opens the store, and creates it if the directory is missing or empty.
+    ///
+    /// A directory that is open already is [`ErrorKind::Unavailable`]. One that holds anything but
+    /// a store in a known format is [`ErrorKind::Corrupt`], and is left as it is.
+    pub async fn open(self) -> Result<RocksDbStore> {
+        let invalid = |message| Err(ErrorKind::InvalidConfig.because(message));
+        if self.path.as_os_str().is_empty() {
+            return invalid(
+                "RocksDB needs a directory: rocksdb:///var/lib/app or rocksdb://./data",
+            );
+        }
+        if self.memory < MIN_MEMORY {
+            return invalid("`memory` must be at least 8MiB");
+        }
+        blocking(|| RocksDbStore::open(self)).await
+    }
+}

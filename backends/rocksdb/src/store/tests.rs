@@ -1,0 +1,116 @@
+//! What only RocksDB's own counters can show: killing a process cannot reveal a missing sync.
+
+use std::time::Duration;
+
+use kvbag_core::store::Deadline;
+
+use super::*;
+
+/// The writes to the log and its syncs, from "Cumulative WAL: 3 writes, 2 syncs, ...".
+fn log_writes_and_syncs(store: &RocksDbStore) -> (usize, usize) {
+    let stats = store.engine.with_db(|db| Ok(db.property_value("rocksdb.dbstats").unwrap()));
+    let stats = stats.unwrap().unwrap();
+    let mut words = stats.split_once("Cumulative WAL:").unwrap().1.split_whitespace();
+    (words.next().unwrap().parse().unwrap(), words.nth(1).unwrap().parse().unwrap())
+}
+
+fn forever() -> PutOptions {
+    PutOptions::new(Expiry::at(Deadline::NEVER))
+}
+
+/// Five writes, of every kind.
+async fn write_every_way(store: &RocksDbStore, space: Space<'_>) {
+    let at = Address::new("test", space, b"name").unwrap();
+    let expiry = forever().expiry();
+    let _ = store.put(at, b"1", &forever()).await.unwrap();
+    store.touch(at, expiry).await.unwrap().unwrap();
+    store.take(at).await.unwrap().unwrap();
+    store.increment(at, &IncrementOptions::new(1, expiry)).await.unwrap();
+    assert!(store.delete(at, &DeleteOptions::default()).await.unwrap().was_removed());
+}
+
+#[tokio::test]
+async fn every_write_is_synced_before_it_is_acknowledged() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = RocksDbConfig::new(directory.path()).open().await.unwrap();
+    write_every_way(&store, Space::Keys).await;
+    assert_eq!(log_writes_and_syncs(&store), (5, 5));
+    write_every_way(&store, Space::Group(b"group")).await;
+    assert_eq!(log_writes_and_syncs(&store), (10, 10));
+}
+
+#[tokio::test]
+async fn without_sync_only_the_lock_space_is_synced() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = RocksDbConfig::new(directory.path()).with_sync(false).open().await.unwrap();
+    write_every_way(&store, Space::Keys).await;
+    assert_eq!(log_writes_and_syncs(&store), (5, 0));
+    write_every_way(&store, Space::Locks).await;
+    assert_eq!(log_writes_and_syncs(&store), (10, 5));
+
+    let lock = Address::new("test", Space::Locks, b"lock").unwrap();
+    let lease = LeaseOptions::new(Owner::generate(), Duration::from_secs(600));
+    assert!(store.acquire(lock, &lease).await.unwrap().is_applied());
+    assert!(store.renew(lock, &lease).await.unwrap().is_applied());
+    assert!(store.release(lock, lease.owner()).await.unwrap().is_applied());
+    assert_eq!(log_writes_and_syncs(&store), (13, 8));
+}
+
+/// Holds the writer inside `rule`'s group until the returned sender is dropped.
+async fn stall<T: Send + 'static>(
+    store: &RocksDbStore,
+    address: Address<'_>,
+    rule: impl Rule<T>,
+) -> (std::sync::mpsc::Sender<()>, Receipt<T>) {
+    let (resume, resumed) = std::sync::mpsc::channel();
+    let (stalled, mut has_stalled) = tokio::sync::mpsc::unbounded_channel();
+    let stalling = move |found: Found<'_>, now| {
+        stalled.send(()).unwrap();
+        let _ = resumed.recv();
+        rule(found, now)
+    };
+    let receipt = store.queue.submit(address, Needs::default(), || stalling).await;
+    has_stalled.recv().await;
+    (resume, receipt)
+}
+
+#[tokio::test]
+async fn writes_that_wait_together_share_one_sync_and_see_each_other() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = RocksDbConfig::new(directory.path()).open().await.unwrap();
+    let at = Address::new("test", Space::Keys, b"counter").unwrap();
+    let (resume, _) = stall(&store, at, |_: Found<'_>, _| Ok((Effect::Leave, ()))).await;
+
+    let one = IncrementOptions::new(1, forever().expiry());
+    let mut receipts = Vec::new();
+    for _ in 0..64 {
+        let rule = move |found: Found<'_>, now| rules::increment(found?, now, &one);
+        receipts.push(store.queue.submit(at, Needs::default(), || rule).await);
+    }
+    drop(resume);
+    let counts = answers(receipts).await.into_iter().map(|counter| counter.unwrap().value());
+    assert!(counts.eq(1..=64));
+    assert_eq!(log_writes_and_syncs(&store), (1, 1));
+}
+
+#[tokio::test]
+async fn an_entry_touched_in_time_never_reads_as_absent_while_the_touch_commits() {
+    let (directory, clock) = (tempfile::tempdir().unwrap(), kvbag_core::ManualClock::new());
+    let store =
+        RocksDbConfig::new(directory.path()).with_clock(clock.clone()).open().await.unwrap();
+    let at = Address::new("test", Space::Keys, b"session").unwrap();
+    let soon = Expiry::at(Deadline::at(store.now() + Duration::from_secs(1)));
+    let _ = store.put(at, b"alive", &PutOptions::new(soon)).await.unwrap();
+
+    let touch = |found: Found<'_>, now| rules::touch(found?, now, forever().expiry());
+    let (resume, _) = stall(&store, at, touch).await;
+    clock.advance(Duration::from_secs(2));
+    let keys = ScanTarget::Entries { namespace: "test", space: Space::Keys };
+    let (get, scan) = (GetOptions::default(), ScanOptions::default());
+    let (entry, page, ()) = tokio::join!(store.get(at, &get), store.scan(keys, &scan), async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        drop(resume);
+    });
+    assert_eq!(entry.unwrap().unwrap().value(), "alive");
+    assert_eq!(page.unwrap().items().len(), 1);
+}
