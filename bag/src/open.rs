@@ -29,6 +29,10 @@ pub async fn open_store(url: &str) -> Result<Arc<dyn KeyValueStore>> {
         "memory" | "ring" => {
             crate::memory::MemoryConfig::from_url(&url)?.open().await?.into_store()
         }
+        #[cfg(feature = "moka")]
+        "moka" => crate::moka::MokaConfig::from_url(&url)?.open().await?.into_store(),
+        #[cfg(feature = "rocksdb")]
+        "rocksdb" => crate::rocksdb::RocksDbConfig::from_url(&url)?.open().await?.into_store(),
         other => return Err(not_built_in(&url, other)),
     })
 }

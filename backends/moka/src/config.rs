@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use kvbag_core::{Clock, Result, SystemClock, store::StoreUrl};
+use kvbag_core::{Clock, ErrorKind, Result, SystemClock, store::StoreUrl};
 
 use crate::MokaStore;
 
@@ -42,6 +42,10 @@ impl MokaConfig {
     /// Reads `moka://?bytes=64MiB&entries=10000&policy=lru&lock_bytes=16MiB`. Every option may be
     /// left out.
     pub fn from_url(url: &StoreUrl) -> Result<Self> {
+        if url.scheme() != "moka" {
+            return Err(ErrorKind::InvalidConfig
+                .because(format!("expected moka://, not {}://", url.scheme())));
+        }
         url.expect_no_location()?;
         let defaults = Self::new();
         let mut options = url.options();

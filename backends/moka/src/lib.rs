@@ -5,14 +5,15 @@
 //! way to do the same is [`MokaConfig`]:
 //!
 //! ```
-//! use kvbag_core::{KeyValueStore, store::Eviction};
+//! use kvbag_core::{Bag, Ttl};
 //! use kvbag_moka::{EvictionPolicy, MokaConfig};
 //!
 //! # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
 //! let config = MokaConfig::new().with_max_bytes(16 << 20).with_policy(EvictionPolicy::TinyLfu);
-//! let store = config.open().await?;
-//! assert_eq!(store.capabilities().eviction(), Eviction::Possible);
-//! # store.close().await }
+//! let bag = Bag::new(config.open().await?);
+//! bag.set("greeting", "hello", Ttl::Forever).await?;
+//! assert_eq!(bag.get("greeting").await?.unwrap(), "hello");
+//! # bag.close().await }
 //! ```
 //!
 //! Any key or group member may be evicted before its deadline. Locks and fenced cells never are.

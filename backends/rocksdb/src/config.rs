@@ -32,6 +32,10 @@ impl RocksDbConfig {
     /// Reads `rocksdb:///var/lib/app` or `rocksdb://./data`, with the options `sync`, `memory` and
     /// `reclaim_interval`.
     pub fn from_url(url: &StoreUrl) -> Result<Self> {
+        if url.scheme() != "rocksdb" {
+            return Err(ErrorKind::InvalidConfig
+                .because(format!("expected rocksdb://, not {}://", url.scheme())));
+        }
         let path = url.path()?;
         if path == "~" || path.starts_with("~/") {
             return Err(ErrorKind::InvalidConfig

@@ -5,14 +5,18 @@
 //! way to do the same is [`RocksDbConfig`]:
 //!
 //! ```
-//! use kvbag_core::{KeyValueStore, store::Durability};
+//! use kvbag_core::{Bag, Ttl};
 //! use kvbag_rocksdb::RocksDbConfig;
 //!
 //! # #[tokio::main] async fn main() -> anyhow::Result<()> {
 //! # let directory = tempfile::tempdir()?;
-//! let store = RocksDbConfig::new(directory.path()).with_memory(256 << 20).open().await?;
-//! assert_eq!(store.capabilities().durability(), Durability::Synced);
-//! store.close().await?;
+//! let config = RocksDbConfig::new(directory.path()).with_memory(256 << 20);
+//! let bag = Bag::new(config.clone().open().await?);
+//! bag.set("greeting", "hello", Ttl::Forever).await?;
+//! bag.close().await?;
+//!
+//! let bag = Bag::new(config.open().await?);
+//! assert_eq!(bag.get("greeting").await?.unwrap(), "hello");
 //! # Ok(()) }
 //! ```
 //!
