@@ -1,0 +1,323 @@
+use std::{path::PathBuf, time::Duration};
+
+use kvbag_core::{
+    Error, ErrorKind, Result,
+    store::{Endpoint, Eviction, Password, Servers, StoreUrl},
+};
+
+use crate::RedisStore;
+
+const MAX_PREFIX_LEN: usize = 256;
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Where a [`RedisStore`] finds its servers, and how it talks to them.
+///
+/// ```
+/// # use kvbag_redis::{Endpoint, RedisConfig};
+/// let sentinels = ["a", "b", "c"].map(|host| Endpoint::new(host, 26379));
+/// let built = RedisConfig::sentinel(sentinels, "main").with_database(2).with_tls();
+///
+/// let url = "redis+sentinel://a,b,c/main/2?tls=true".parse()?;
+/// assert_eq!(RedisConfig::from_url(&url)?, built);
+/// # Ok::<(), kvbag_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct RedisConfig {
+    pub(crate) topology: Topology,
+    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) login: Login,
+    pub(crate) sentinel_login: Login,
+    pub(crate) database: u32,
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) timeout: Duration,
+    pub(crate) prefix: String,
+    pub(crate) eviction: Eviction,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Topology {
+    Standalone,
+    Sentinel { primary: String },
+    Cluster,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Login {
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<Password>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TlsFiles {
+    pub(crate) authorities: Option<PathBuf>,
+    pub(crate) certificate_and_key: Option<(PathBuf, PathBuf)>,
+}
+
+impl RedisConfig {
+    /// One server.
+    pub fn new(host: impl Into<String>, port: u16) -> Self {
+        Self::of(Topology::Standalone, vec![Endpoint::new(host, port)])
+    }
+
+    /// Whichever server the `sentinels` know as the primary of this name.
+    pub fn sentinel(
+        sentinels: impl IntoIterator<Item = Endpoint>,
+        primary: impl Into<String>,
+    ) -> Self {
+        Self::of(Topology::Sentinel { primary: primary.into() }, sentinels.into_iter().collect())
+    }
+
+    /// The cluster that these nodes belong to. One that answers is enough.
+    pub fn cluster(nodes: impl IntoIterator<Item = Endpoint>) -> Self {
+        Self::of(Topology::Cluster, nodes.into_iter().collect())
+    }
+
+    fn of(topology: Topology, endpoints: Vec<Endpoint>) -> Self {
+        Self {
+            topology,
+            endpoints,
+            login: Login::default(),
+            sentinel_login: Login::default(),
+            database: 0,
+            tls: None,
+            timeout: Duration::from_secs(5),
+            prefix: "kvbag:".to_owned(),
+            eviction: Eviction::Unknown,
+        }
+    }
+
+    /// Reads a URL of one of these forms:
+    ///
+    /// - `redis://[user:password@]host[:6379][/database]`, or `rediss://` for TLS
+    /// - `redis+sentinel://[user:password@]host[:26379][,host…]/primary[/database]`
+    /// - `redis+cluster://[user:password@]host[:6379][,host…]`
+    ///
+    /// The options are `prefix`, `timeout`, `evicts`, `tls`, `ca_file`, `cert_file` and
+    /// `key_file`, and for Sentinel also `sentinel_user` and `sentinel_password`.
+    pub fn from_url(url: &StoreUrl) -> Result<Self> {
+        let mut config = Self::from_location(url)?;
+        let mut options = url.options();
+        config.prefix = options.text("prefix")?.unwrap_or(config.prefix);
+        config.timeout = options.duration("timeout")?.unwrap_or(config.timeout);
+        config.eviction = match options.flag("evicts")? {
+            Some(true) => Eviction::Possible,
+            Some(false) => Eviction::Never,
+            None => Eviction::Unknown,
+        };
+        let tls = options.flag("tls")?;
+        if tls == Some(true) || url.scheme() == "rediss" {
+            config = config.with_tls();
+        }
+        if let Some(file) = options.text("ca_file")? {
+            config = config.with_ca_file(file);
+        }
+        match (options.text("cert_file")?, options.text("key_file")?) {
+            (Some(certificate), Some(key)) => {
+                config = config.with_client_certificate(certificate, key);
+            }
+            (None, None) => {}
+            _ => return Err(invalid("`cert_file` and `key_file` go together")),
+        }
+        if tls == Some(false) && config.tls.is_some() {
+            return Err(invalid("`tls=false` contradicts rediss:// and the certificate options"));
+        }
+        if matches!(config.topology, Topology::Sentinel { .. }) {
+            config.sentinel_login = Login {
+                user: options.text("sentinel_user")?,
+                password: options.text("sentinel_password")?.map(Password::new),
+            };
+        }
+        options.finish()?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn from_location(url: &StoreUrl) -> Result<Self> {
+        let is_sentinel = url.scheme() == "redis+sentinel";
+        let Servers { user, password, endpoints, path, .. } =
+            url.servers(if is_sentinel { 26379 } else { 6379 })?;
+        let path = path.as_deref().unwrap_or_default().trim_end_matches('/');
+        let (topology, database) = match url.scheme() {
+            "redis" | "rediss" => (Topology::Standalone, path),
+            "redis+cluster" => (Topology::Cluster, path),
+            "redis+sentinel" => {
+                let (primary, database) = path.split_once('/').unwrap_or((path, ""));
+                (Topology::Sentinel { primary: primary.to_owned() }, database)
+            }
+            other => return Err(invalid(&format!("{other}:// is not a Redis URL"))),
+        };
+        let database = match database {
+            "" => 0,
+            text => text.parse().map_err(|_| invalid("the URL's database must be a number"))?,
+        };
+        Ok(Self { login: Login { user, password }, database, ..Self::of(topology, endpoints) })
+    }
+
+    /// Logs in as this ACL user.
+    pub fn with_user(mut self, user: impl Into<String>) -> Self {
+        self.login.user = Some(user.into());
+        self
+    }
+
+    /// Logs in with this password. Sentinels are not sent it.
+    pub fn with_password(mut self, password: impl Into<String>) -> Self {
+        self.login.password = Some(Password::new(password));
+        self
+    }
+
+    /// Logs in to the sentinels as this ACL user.
+    pub fn with_sentinel_user(mut self, user: impl Into<String>) -> Self {
+        self.sentinel_login.user = Some(user.into());
+        self
+    }
+
+    /// Logs in to the sentinels with this password.
+    pub fn with_sentinel_password(mut self, password: impl Into<String>) -> Self {
+        self.sentinel_login.password = Some(Password::new(password));
+        self
+    }
+
+    /// Selects a database other than 0. A cluster has no other.
+    pub fn with_database(self, database: u32) -> Self {
+        Self { database, ..self }
+    }
+
+    /// Uses TLS to every server and sentinel, trusting the system's authorities.
+    pub fn with_tls(mut self) -> Self {
+        self.tls.get_or_insert_default();
+        self
+    }
+
+    /// Uses TLS, trusting only the authorities in this PEM file.
+    pub fn with_ca_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.tls.get_or_insert_default().authorities = Some(file.into());
+        self
+    }
+
+    /// Uses TLS, and presents the certificate chain and private key in these PEM files.
+    pub fn with_client_certificate(
+        mut self,
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        let files = (certificate.into(), key.into());
+        self.tls.get_or_insert_default().certificate_and_key = Some(files);
+        self
+    }
+
+    /// Sets how long a server may take to answer, connecting included: 5 s unless set.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets what every key of this store starts with: `kvbag:` unless set. Stores with different
+    /// prefixes share nothing, even if one prefix starts with the other.
+    pub fn with_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Declares whether the server evicts, for one that does not allow `INFO`. Locks and groups
+    /// need [`Eviction::Never`]. A server that is seen to evict overrules it.
+    pub fn with_eviction(self, eviction: Eviction) -> Self {
+        Self { eviction, ..self }
+    }
+
+    /// Connects, and reads the servers' time and settings.
+    pub async fn open(self) -> Result<RedisStore> {
+        RedisStore::open(self).await
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let fault = match &self.topology {
+            _ if self.endpoints.is_empty() => "at least one server must be named",
+            Topology::Standalone if self.endpoints.len() > 1 => {
+                "redis:// takes one server; for several use redis+cluster:// or redis+sentinel://"
+            }
+            Topology::Sentinel { primary } if primary.is_empty() => {
+                "the primary's name is missing, as in redis+sentinel://host:26379/mymaster"
+            }
+            Topology::Cluster if self.database != 0 => "a cluster has only database 0",
+            _ if !(1..=MAX_PREFIX_LEN).contains(&self.prefix.len()) => {
+                "the prefix must be 1 to 256 bytes long"
+            }
+            _ if self.prefix.contains(['{', '}']) => {
+                "the prefix must have no braces, which Redis reads as a hash tag"
+            }
+            _ if self.timeout.is_zero() || self.timeout > MAX_TIMEOUT => {
+                "the timeout must be more than zero and at most an hour"
+            }
+            _ => return Ok(()),
+        };
+        Err(invalid(fault))
+    }
+}
+
+fn invalid(message: &str) -> Error {
+    ErrorKind::InvalidConfig.because(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<RedisConfig> {
+        RedisConfig::from_url(&url.parse()?)
+    }
+
+    #[test]
+    fn a_url_says_what_the_builder_says() {
+        assert_eq!(parse("redis://db/").unwrap(), RedisConfig::new("db", 6379));
+        assert_eq!(
+            parse("rediss://me:p%40ss@[::1]:7/3?prefix=a:&timeout=250ms&evicts=false").unwrap(),
+            RedisConfig::new("::1", 7)
+                .with_tls()
+                .with_user("me")
+                .with_password("p@ss")
+                .with_database(3)
+                .with_prefix("a:")
+                .with_timeout(Duration::from_millis(250))
+                .with_eviction(Eviction::Never)
+        );
+        assert_eq!(
+            parse("redis+cluster://a:1,b?ca_file=ca&cert_file=c&key_file=k").unwrap(),
+            RedisConfig::cluster([Endpoint::new("a", 1), Endpoint::new("b", 6379)])
+                .with_ca_file("ca")
+                .with_client_certificate("c", "k")
+        );
+        assert_eq!(
+            parse("redis+sentinel://a/main?sentinel_user=u&sentinel_password=p").unwrap(),
+            RedisConfig::sentinel([Endpoint::new("a", 26379)], "main")
+                .with_sentinel_user("u")
+                .with_sentinel_password("p")
+        );
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
+        for (url, cause) in [
+            ("redis://:hunter2@a,b", "one server"),
+            ("redis://:hunter2@a/first", "must be a number"),
+            ("redis://:hunter2@a?prefx=b", "prefix, timeout"),
+            ("redis://:hunter2@a?prefix={b}", "braces"),
+            ("redis://:hunter2@a?timeout=0s", "more than zero"),
+            ("redis://:hunter2@a?timeout=500years", "an hour"),
+            ("redis://:hunter2@a?cert_file=c", "go together"),
+            ("redis://a?sentinel_password=hunter2", "no option"),
+            ("rediss://:hunter2@a?tls=false", "contradicts"),
+            ("redis+cluster://:hunter2@a/1", "only database 0"),
+            ("redis+sentinel://:hunter2@a", "name is missing"),
+        ] {
+            let error = parse(url).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::InvalidConfig, "{url}");
+            assert!(error.message().contains(cause), "{url}: {error}");
+            assert!(!error.message().contains("hunter2"), "{url}: {error}");
+        }
+    }
+
+    #[test]
+    fn debug_hides_passwords() {
+        let config = parse("redis+sentinel://:hunter2@a/main?sentinel_password=hunter2").unwrap();
+        assert!(!format!("{config:?}").contains("hunter2"));
+    }
+}

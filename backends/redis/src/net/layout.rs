@@ -1,0 +1,113 @@
+use std::{ops::RangeInclusive, sync::Arc};
+
+use kvbag_core::{ErrorKind, Result, store::Endpoint};
+use redis::Value;
+
+use super::{Access, Node, read_reply, unexpected_reply};
+
+/// The unit by which a cluster divides keys among its primaries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Slot(pub(crate) u16);
+
+impl Slot {
+    pub(crate) const COUNT: u16 = 16384;
+    pub(super) const ALL: RangeInclusive<Self> = Self(0)..=Self(Self::COUNT - 1);
+
+    pub(crate) fn of(key: &[u8]) -> Self {
+        let tag = || {
+            let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+            Some(&rest[..rest.iter().position(|&byte| byte == b'}')?])
+        };
+        let hashed = tag().filter(|tag| !tag.is_empty()).unwrap_or(key);
+        Self(crc16::State::<crc16::XMODEM>::calculate(hashed) % Self::COUNT)
+    }
+}
+
+/// Which server has which slots.
+pub(super) type Assignment = Vec<(RangeInclusive<Slot>, Endpoint)>;
+
+/// The primaries and their slots. Outside a cluster, one primary has them all.
+#[derive(Default)]
+pub(crate) struct Layout {
+    /// In the order of their first slots, so that every client numbers them alike.
+    pub(crate) primaries: Vec<Arc<Node>>,
+    /// In order, each with an index into `primaries`.
+    pub(crate) ranges: Vec<(RangeInclusive<Slot>, usize)>,
+}
+
+impl Layout {
+    pub(super) fn new(
+        mut assignment: Assignment,
+        mut node_at: impl FnMut(Endpoint) -> Arc<Node>,
+    ) -> Self {
+        assignment.sort_by_key(|(slots, _)| *slots.start());
+        let mut layout = Self::default();
+        for (slots, endpoint) in assignment {
+            let known = layout.primaries.iter().position(|node| *node.endpoint() == endpoint);
+            layout.ranges.push((slots, known.unwrap_or(layout.primaries.len())));
+            if known.is_none() {
+                layout.primaries.push(node_at(endpoint));
+            }
+        }
+        layout
+    }
+
+    /// The index of the primary to ask. For a slot that nobody is known to have, any primary
+    /// will either redirect or say why the cluster is down.
+    pub(super) fn owner(&self, slot: Slot) -> usize {
+        let range = self.ranges.partition_point(|(slots, _)| *slots.end() < slot);
+        self.ranges.get(range).map_or(0, |(_, primary)| *primary)
+    }
+}
+
+/// Reads the reply of `asked` to `CLUSTER SLOTS`.
+pub(super) fn read_slots(reply: Value, asked: &Endpoint) -> Result<Assignment> {
+    let read_range = |range: Value| {
+        let mut range = range.into_sequence().ok()?.into_iter();
+        let mut slot = || read_reply(range.next()?).ok().map(Slot);
+        let slots = slot()?..=slot()?;
+        let mut primary = range.next()?.into_sequence().ok()?.into_iter();
+        let host: Option<String> = read_reply(primary.next()?).ok()?;
+        let port = read_reply(primary.next()?).ok()?;
+        Some((slots, announced(&host.unwrap_or_default(), port, asked)))
+    };
+    let ranges = reply.into_sequence().ok();
+    match ranges.and_then(|ranges| ranges.into_iter().map(read_range).collect::<Option<Vec<_>>>()) {
+        Some(ranges) if ranges.is_empty() => Err(ErrorKind::Unavailable
+            .because(format!("Redis at {asked} is in a cluster that has no slots assigned"))),
+        Some(ranges) => Ok(ranges),
+        None => Err(unexpected_reply(Access::Read)),
+    }
+}
+
+/// Reads the `SLOT HOST:PORT` of a `MOVED` or `ASK` from `asked`.
+pub(super) fn read_redirect(details: &str, asked: &Endpoint) -> Option<Endpoint> {
+    let (host, port) = details.split(' ').nth(1)?.rsplit_once(':')?;
+    Some(announced(host.trim_matches(['[', ']']), port.parse().ok()?, asked))
+}
+
+/// A node that announces no host is reached like the one that told of it.
+fn announced(host: &str, port: u16, asked: &Endpoint) -> Endpoint {
+    Endpoint::new(if host.is_empty() { asked.host() } else { host }, port)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_braces_with_something_in_them_choose_the_slot() {
+        assert_eq!(Slot::of(b"123456789"), Slot(0x31C3));
+        assert_eq!(Slot::of(b"a{123456789}{b}"), Slot(0x31C3));
+        assert_ne!(Slot::of(b"{}{123456789}"), Slot(0x31C3));
+        assert_eq!(Slot::of(b"}{{a}}"), Slot::of(b"{a"));
+    }
+
+    #[test]
+    fn a_redirect_may_name_an_ipv6_host_or_none() {
+        let asked = Endpoint::new("asked", 1);
+        assert_eq!(read_redirect("9 ::1:7000", &asked), Some(Endpoint::new("::1", 7000)));
+        assert_eq!(read_redirect("9 :7000", &asked), Some(Endpoint::new("asked", 7000)));
+        assert_eq!(read_redirect("9", &asked), None);
+    }
+}

@@ -1,0 +1,21 @@
+//! Gets a command to the right server at most once.
+//!
+//! The driver's own reconnecting and cluster clients resend a write after a dropped connection,
+//! so only its plain multiplexed connection is used. A command goes out again only when it was
+//! never sent, or when a server has answered that it did not run it.
+
+mod batch;
+mod discovery;
+mod failure;
+mod layout;
+mod link;
+mod node;
+mod request;
+mod router;
+mod tls;
+
+pub(crate) use failure::{Failure, read_reply, unexpected_reply};
+pub(crate) use layout::{Layout, Slot};
+pub(crate) use node::Node;
+pub(crate) use request::{Access, Operation, Request, Script};
+pub(crate) use router::Router;

@@ -1,0 +1,61 @@
+use std::{fmt::Display, path::Path, sync::Arc};
+
+use kvbag_core::{Error, ErrorKind, Result};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio_rustls::TlsConnector;
+
+use crate::config::TlsFiles;
+
+pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector> {
+    // Named, because rustls panics over a default when a program links two providers.
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| ErrorKind::InvalidConfig.because(error.to_string()))?
+        .with_root_certificates(authorities(files.authorities.as_deref())?);
+    let config = match &files.certificate_and_key {
+        Some((chain, file)) => {
+            // A parser's message could quote the key.
+            let key = PrivateKeyDer::from_pem_slice(&read(file)?)
+                .map_err(|_| unusable(file, "it holds no unencrypted PEM private key"))?;
+            (builder.with_client_auth_cert(certificates(chain)?, key))
+                .map_err(|error| unusable(file, error))?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+fn authorities(file: Option<&Path>) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    if let Some(file) = file {
+        for certificate in certificates(file)? {
+            roots.add(certificate).map_err(|error| unusable(file, error))?;
+        }
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    if roots.is_empty() {
+        return Err(ErrorKind::InvalidConfig
+            .because("the system trusts no certificate authority; name one with `ca_file`"));
+    }
+    Ok(roots)
+}
+
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let parsed = CertificateDer::pem_slice_iter(&read(file)?).collect::<Result<Vec<_>, _>>();
+    (parsed.ok().filter(|certificates| !certificates.is_empty()))
+        .ok_or_else(|| unusable(file, "it holds no PEM certificate"))
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(file).map_err(|error| unusable(file, error))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+fn unusable(file: &Path, why: impl Display) -> Error {
+    ErrorKind::InvalidConfig.because(format!("cannot use {file:?} for TLS: {why}"))
+}

@@ -1,0 +1,94 @@
+use kvbag_core::{
+    KeyValueStore, Result,
+    store::{Address, Cursor, GetOptions, Listed, Page, ScanOptions, Space},
+};
+use redis::Value;
+
+use super::listed;
+use crate::{
+    RedisStore,
+    keys::Kind,
+    net::{Access, Request, unexpected_reply},
+    operations::string,
+    record, scripts,
+};
+
+/// A cursor is this byte and the last name examined.
+const CURSOR_FORMAT: &[u8] = b"m";
+
+type Name = Vec<u8>;
+
+struct Reply {
+    resume_after: Option<Name>,
+    members: Vec<(Name, Option<Vec<u8>>)>,
+}
+
+pub(crate) async fn members(
+    store: &RedisStore,
+    namespace: &str,
+    group: &[u8],
+    options: &ScanOptions,
+) -> Result<Page> {
+    let space = Space::Group(group);
+    store.operations.admit(space)?;
+    let key = |kind| store.operations.keys.of_group(kind, namespace, group);
+    let mut request =
+        Request::script(&scripts::MEMBERS, &[Kind::Names, Kind::Deadlines].map(key), 0);
+    let budget = if options.is_names_only() { 0 } else { Page::VALUE_BUDGET };
+    request.command.arg(lower_bound(options)?).arg(upper_bound(options.prefix()));
+    request.command.arg(options.limit()).arg(budget).arg(key(Kind::Record));
+    let read = |reply| Reply::read(reply).ok_or_else(|| unexpected_reply(Access::Read));
+    let Reply { mut resume_after, members } = store.router.run(request.then(read)).await?;
+
+    let mut page = Page::default();
+    for (name, record) in members {
+        if page.is_full(options) {
+            resume_after = page.items().last().map(|item| item.name().to_vec());
+            break;
+        }
+        let Ok(address) = Address::new(namespace, space, &name) else { continue };
+        let entry = match record.map(record::entry) {
+            _ if options.is_names_only() => {
+                page.push(Listed::name_only(name.into()));
+                continue;
+            }
+            Some(Ok(entry)) => Ok(Some(entry)),
+            // A plain read follows a moving slot, and names a corrupt record.
+            _ => store.get(address, &GetOptions::default()).await,
+        };
+        listed(name, entry)?.into_iter().for_each(|item| page.push(item));
+    }
+    Ok(page.with_next(resume_after.map(|name| Cursor::new([CURSOR_FORMAT, &name].concat()))))
+}
+
+impl Reply {
+    fn read(reply: Value) -> Option<Self> {
+        let pair = |value: Value| <[Value; 2]>::try_from(value.into_sequence().ok()?).ok();
+        let bytes = |value| string(value, Access::Read).ok();
+        let member = |member| {
+            let [name, record] = pair(member)?;
+            Some((bytes(name)??, bytes(record)?))
+        };
+        let [resume_after, members] = pair(reply)?;
+        let members =
+            members.into_sequence().ok()?.into_iter().map(member).collect::<Option<_>>()?;
+        Some(Self { resume_after: bytes(resume_after)?, members })
+    }
+}
+
+fn lower_bound(options: &ScanOptions) -> Result<Vec<u8>> {
+    let after = options.cursor().map(|cursor| cursor.as_bytes().strip_prefix(CURSOR_FORMAT));
+    match after {
+        None => Ok([b"[", options.prefix()].concat()),
+        Some(Some(name)) if name.starts_with(options.prefix()) => Ok([b"(", name].concat()),
+        Some(_) => Err(Cursor::malformed()),
+    }
+}
+
+/// Excludes the first name that is past all those with this prefix.
+fn upper_bound(prefix: &[u8]) -> Vec<u8> {
+    match prefix.iter().rposition(|&byte| byte < u8::MAX) {
+        Some(last) => [b"(", &prefix[..last], &[prefix[last] + 1]].concat(),
+        None => b"+".to_vec(),
+    }
+}

@@ -1,0 +1,167 @@
+//! `SCAN` over one primary after another, failing whenever it might have missed a key.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use futures::future::try_join_all;
+use kvbag_core::{
+    Error, ErrorKind, Result,
+    store::{Cursor, Page},
+};
+
+use super::Position;
+use crate::{
+    config::Topology,
+    net::{Access, Layout, Node, Request, Router, Slot, read_reply},
+};
+
+/// Bounds the time that one page takes when few keys match.
+const STEPS_PER_PAGE: usize = 16;
+/// Bounds the time for which one `SCAN` occupies the server.
+const MAX_COUNT: usize = 4096;
+
+/// Walks on from `cursor` until it holds `limit` names, has done a page's work, or is at the end.
+/// `name_of` turns a key into the name to list, if any.
+pub(crate) async fn gather(
+    router: &Router,
+    cursor: Option<&Cursor>,
+    pattern: &[u8],
+    limit: usize,
+    name_of: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> Result<Position> {
+    let mut position = match cursor {
+        Some(cursor) => Position::from_cursor(cursor)?,
+        None => start(router).await?,
+    };
+    let (mut examined, mut found) = (0, 0);
+    for _ in 0..STEPS_PER_PAGE {
+        let wanted = limit.saturating_sub(position.names.len());
+        let Some(primary) = position.primary.filter(|_| wanted > 0) else { break };
+        // Aims at filling the page and no more, since the surplus must travel in the cursor.
+        let count = (wanted * (examined + 1) / (found + 1)).clamp(wanted, MAX_COUNT.max(wanted));
+        let keys = step(router, &mut position, primary, pattern, count).await?;
+        let before = position.names.len();
+        position.names.extend(keys.iter().filter_map(|key| name_of(key)));
+        position.names.sort_unstable();
+        position.names.dedup();
+        examined += count;
+        found += position.names.len().saturating_sub(before);
+    }
+    Ok(position)
+}
+
+async fn start(router: &Router) -> Result<Position> {
+    let (layout, shape) = survey(router).await?;
+    Ok(Position { layout, shape, primary: Some(0), ..Position::default() })
+}
+
+async fn step(
+    router: &Router,
+    position: &mut Position,
+    primary: u16,
+    pattern: &[u8],
+    count: usize,
+) -> Result<Vec<Vec<u8>>> {
+    if digest(&router.layout().ranges) != position.layout {
+        router.refresh().await?;
+    }
+    let layout = router.layout();
+    if digest(&layout.ranges) != position.layout {
+        return Err(reshaped());
+    }
+    let node = layout.primaries.get(usize::from(primary)).ok_or_else(Cursor::malformed)?;
+    let mut scan = redis::cmd("SCAN");
+    scan.arg(position.scan_cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(count);
+    let (reply, link) = node.ask_with_link(&scan).await?;
+    // Each run of a server orders its keys differently.
+    let run = digest(&link.run_id());
+    if position.scan_cursor != 0 && position.run != run {
+        return Err(ErrorKind::Unavailable
+            .because("Redis restarted or failed over during the scan; start it again"));
+    }
+    let (scan_cursor, keys) = read_reply(reply)?;
+    (position.run, position.scan_cursor) = (run, scan_cursor);
+    if scan_cursor == 0 {
+        position.primary = Some(primary + 1).filter(|&next| layout.primaries.len() > next.into());
+        if position.primary.is_none() && survey(router).await? != (position.layout, position.shape)
+        {
+            return Err(reshaped());
+        }
+    }
+    Ok(keys)
+}
+
+/// Digests of the layout, and of each primary's id, epoch and slots in its own words. A slot that
+/// has moved, even there and back, changes the second.
+async fn survey(router: &Router) -> Result<(u64, u64)> {
+    if *router.topology() != Topology::Cluster {
+        return Ok((digest(&router.layout().ranges), 0));
+    }
+    router.refresh().await?;
+    let layout: &Layout = &router.layout();
+    let mut questions = Vec::new();
+    for node in &layout.primaries {
+        questions.push(claim_of(node));
+    }
+    let claims = try_join_all(questions).await?;
+    if claims.iter().map(|claim| claim.slot_count).sum::<u32>() != u32::from(Slot::COUNT) {
+        return Err(reshaped());
+    }
+    Ok((digest(&layout.ranges), digest(&claims)))
+}
+
+#[derive(Hash)]
+struct Claim {
+    id: String,
+    epoch: String,
+    slots: Vec<String>,
+    slot_count: u32,
+}
+
+async fn claim_of(node: &Node) -> Result<Claim> {
+    let nodes: String = read_reply(node.ask(redis::cmd("CLUSTER").arg("NODES")).await?)?;
+    let claim = nodes.lines().find_map(|line| {
+        let fields: Vec<_> = line.split(' ').collect();
+        let [id, _, flags, _, _, _, epoch, _, slots @ ..] = &fields[..] else { return None };
+        flags.split(',').find(|&flag| flag == "myself")?;
+        let mut slot_count = 0_u32;
+        for range in slots {
+            // A slot on its way in or out is in brackets, and so does not parse.
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let more = last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?;
+            slot_count = slot_count.checked_add(u32::from(more) + 1).filter(|&n| n <= 1 << 14)?;
+        }
+        let slots = slots.iter().map(|&range| range.to_owned()).collect();
+        Some(Claim { id: (*id).to_owned(), epoch: (*epoch).to_owned(), slots, slot_count })
+    });
+    claim.ok_or_else(reshaped)
+}
+
+fn reshaped() -> Error {
+    ErrorKind::Unavailable.because(
+        "the cluster is changing shape, so a scan could miss keys; \
+         start it again once its slots have stopped moving",
+    )
+}
+
+fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// How many of `keys`, from the first, make a page of values that have `overhead` bytes each.
+pub(crate) async fn fitting(router: &Router, keys: &[Vec<u8>], overhead: usize) -> Result<usize> {
+    let length = |index: usize| {
+        Ok(Request::new(Access::Read, "STRLEN", &keys[index], 0).then(read_reply::<usize>))
+    };
+    let mut bytes = 0_usize;
+    for (index, length) in router.run_all(keys.len(), length).await.into_iter().enumerate() {
+        match length {
+            _ if bytes >= Page::VALUE_BUDGET => return Ok(index),
+            Ok(length) => bytes = bytes.saturating_add(length.saturating_sub(overhead)),
+            Err(error) if error.kind() == ErrorKind::Corrupt => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(keys.len())
+}

@@ -1,0 +1,26 @@
+//! The Lua in `scripts/`, each operation joined to the parts that it builds on.
+
+use std::sync::LazyLock;
+
+use crate::net::Script;
+
+macro_rules! lua {
+    ($($file:literal),+) => {
+        concat!($(include_str!(concat!("../scripts/", $file, ".lua"))),+)
+    };
+}
+
+macro_rules! on_one_record {
+    ($file:literal) => {
+        LazyLock::new(|| Script::writing(lua!("clock", "index", "record", $file)))
+    };
+}
+
+pub(crate) static PUT: LazyLock<Script> = on_one_record!("put");
+pub(crate) static DELETE: LazyLock<Script> = on_one_record!("delete");
+pub(crate) static TAKE: LazyLock<Script> = on_one_record!("take");
+pub(crate) static TOUCH: LazyLock<Script> = on_one_record!("touch");
+pub(crate) static INCREMENT: LazyLock<Script> = on_one_record!("increment");
+pub(crate) static LEASE: LazyLock<Script> = on_one_record!("lease");
+pub(crate) static MEMBERS: LazyLock<Script> =
+    LazyLock::new(|| Script::reading(lua!("clock", "index", "members")));
