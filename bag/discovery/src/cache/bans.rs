@@ -1,0 +1,70 @@
+use std::collections::{BTreeSet, HashMap};
+
+use super::journal::{Journal, Key};
+use crate::{Ban, BanTarget, NodeRecord, moment::Moment};
+
+/// The bans in force.
+#[derive(Debug)]
+pub(super) struct BanTable {
+    cap: usize,
+    bans: HashMap<BanTarget, Ban>,
+    by_end: BTreeSet<(Moment, BanTarget)>,
+}
+
+impl BanTable {
+    pub(super) fn new(cap: usize) -> Self {
+        Self { cap, bans: HashMap::new(), by_end: BTreeSet::new() }
+    }
+
+    pub(super) fn get(&self, target: BanTarget) -> Option<Ban> {
+        self.bans.get(&target).copied()
+    }
+
+    /// The bans on a record's node and on its addresses.
+    pub(super) fn on(&self, record: &NodeRecord) -> impl Iterator<Item = Ban> {
+        let targets = [BanTarget::Node(record.id())].into_iter().chain(record.ips().map(Into::into));
+        targets.filter_map(|target| self.get(target))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Ban> {
+        self.by_end.iter().filter_map(|&(_, target)| self.get(target))
+    }
+
+    /// Returns the ban now in force on the target: `None` if the table is full of longer ones.
+    pub(super) fn impose(&mut self, ban: Ban, journal: &mut Journal) -> Option<Ban> {
+        if self.get(ban.target).is_none_or(|current| current.until < ban.until) {
+            journal.changed(Key::Ban(ban.target));
+            self.restore(ban, journal);
+        }
+        self.get(ban.target)
+    }
+
+    /// Takes in a ban without writing it.
+    pub(super) fn restore(&mut self, ban: Ban, journal: &mut Journal) {
+        self.unlink(ban.target);
+        self.bans.insert(ban.target, ban);
+        self.by_end.insert((ban.until, ban.target));
+        if self.bans.len() > self.cap
+            && let Some(&(_, ends_first)) = self.by_end.first()
+        {
+            self.lift(ends_first, journal);
+        }
+    }
+
+    pub(super) fn lift(&mut self, target: BanTarget, journal: &mut Journal) -> bool {
+        self.unlink(target).inspect(|_| journal.removed(Key::Ban(target))).is_some()
+    }
+
+    pub(super) fn expire(&mut self, now: Moment, journal: &mut Journal) {
+        while let Some(&(_, target)) = self.by_end.first().filter(|&&(until, _)| until <= now) {
+            self.unlink(target);
+            journal.expired(Key::Ban(target));
+        }
+    }
+
+    fn unlink(&mut self, target: BanTarget) -> Option<Ban> {
+        let ban = self.bans.remove(&target)?;
+        self.by_end.remove(&(ban.until, target));
+        Some(ban)
+    }
+}

@@ -1,0 +1,194 @@
+//! The peers, and who gives way to whom when a cap is reached.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use super::{
+    Admission, CacheConfig,
+    journal::{Journal, Key},
+    subnet::{Subnet, SubnetRules},
+};
+use crate::{NodeId, NodeRecord, Peer, moment::Moment, peer::Standing};
+
+/// The order in which peers give way: the least is the first to go.
+type Worth = (Standing, Moment, NodeId);
+
+fn worth(peer: &Peer) -> Worth {
+    (peer.standing(), peer.last_seen, peer.record.id())
+}
+
+#[derive(Debug)]
+pub(super) struct PeerTable {
+    cap: usize,
+    retention: Duration,
+    freshness: Duration,
+    rules: SubnetRules,
+    bootstrap: BTreeSet<NodeId>,
+    /// Ordered, so that a seeded dispenser repeats its choices.
+    peers: BTreeMap<NodeId, Peer>,
+    by_age: BTreeSet<(Moment, NodeId)>,
+    /// Bootstrap nodes are in neither of these, so nothing displaces them.
+    by_worth: BTreeSet<Worth>,
+    by_subnet: HashMap<Subnet, BTreeSet<Worth>>,
+}
+
+impl PeerTable {
+    pub(super) fn new(config: &CacheConfig) -> Self {
+        Self {
+            cap: config.max_peers,
+            retention: config.retention,
+            freshness: config.freshness,
+            rules: config.subnets,
+            bootstrap: config.bootstrap.iter().map(NodeRecord::id).collect(),
+            peers: BTreeMap::new(),
+            by_age: BTreeSet::new(),
+            by_worth: BTreeSet::new(),
+            by_subnet: HashMap::new(),
+        }
+    }
+
+    pub(super) fn get(&self, id: NodeId) -> Option<&Peer> {
+        self.peers.get(&id)
+    }
+
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Peer> {
+        self.peers.values()
+    }
+
+    pub(super) fn is_bootstrap(&self, id: NodeId) -> bool {
+        self.bootstrap.contains(&id)
+    }
+
+    pub(super) fn is_fresh(&self, time: Moment, now: Moment) -> bool {
+        now.since(time) < self.freshness
+    }
+
+    pub(super) fn expiry(&self, peer: &Peer) -> Moment {
+        peer.last_seen.plus(self.retention)
+    }
+
+    /// Takes in a peer that is new or has moved, if there is room or others should give way.
+    pub(super) fn admit(
+        &mut self,
+        peer: Peer,
+        now: Moment,
+        journal: &mut Journal,
+    ) -> Result<(), Admission> {
+        let id = peer.record.id();
+        if !self.is_bootstrap(id) {
+            for displaced in self.who_gives_way(&peer.record, now)? {
+                self.remove(displaced, journal);
+            }
+        }
+        journal.changed(Key::Peer(id));
+        self.restore(peer, journal);
+        Ok(())
+    }
+
+    /// Takes in a peer without writing it, then drops the least worthy wherever a cap is passed.
+    pub(super) fn restore(&mut self, peer: Peer, journal: &mut Journal) {
+        let subnets = self.rules.of(&peer.record);
+        self.link(peer);
+        for subnet in subnets {
+            let crowd = self.by_subnet.get(&subnet).filter(|crowd| crowd.len() > self.rules.cap);
+            if let Some(&(.., least)) = crowd.and_then(BTreeSet::first) {
+                self.remove(least, journal);
+            }
+        }
+        if self.peers.len() > self.cap
+            && let Some(&(.., least)) = self.by_worth.first()
+        {
+            self.remove(least, journal);
+        }
+    }
+
+    /// Changes a peer, if it is known. `change` must leave its addresses alone.
+    pub(super) fn update(
+        &mut self,
+        id: NodeId,
+        journal: &mut Journal,
+        change: impl FnOnce(&mut Peer),
+    ) -> bool {
+        let Some(mut peer) = self.unlink(id) else { return false };
+        change(&mut peer);
+        self.link(peer);
+        journal.changed(Key::Peer(id));
+        true
+    }
+
+    pub(super) fn remove(&mut self, id: NodeId, journal: &mut Journal) -> bool {
+        self.unlink(id).inspect(|_| journal.removed(Key::Peer(id))).is_some()
+    }
+
+    pub(super) fn expire(&mut self, now: Moment, journal: &mut Journal) {
+        while let Some(&(last_seen, id)) = self.by_age.first()
+            && last_seen.plus(self.retention) <= now
+        {
+            if self.is_bootstrap(id) {
+                self.update(id, journal, |peer| peer.last_seen = now);
+            } else {
+                self.unlink(id);
+                journal.expired(Key::Peer(id));
+            }
+        }
+    }
+
+    /// Records cost nothing to make up, so a flood of them must not wash out the peers that work.
+    fn who_gives_way(&self, record: &NodeRecord, now: Moment) -> Result<Vec<NodeId>, Admission> {
+        let mut displaced = Vec::new();
+        for crowd in self.rules.of(record).iter().filter_map(|it| self.by_subnet.get(it)) {
+            let mut others = crowd.iter().filter(|(.., id)| *id != record.id());
+            if others.clone().filter(|(.., id)| !displaced.contains(id)).count() >= self.rules.cap {
+                let spent = others.find(|&&other| self.is_spent(other, now));
+                displaced.push(spent.ok_or(Admission::SubnetFull)?.2);
+            }
+        }
+        if displaced.is_empty() && self.peers.len() >= self.cap && self.get(record.id()).is_none() {
+            let least = self.by_worth.first().filter(|&&(standing, last_seen, _)| {
+                standing != Standing::Proven || !self.is_fresh(last_seen, now)
+            });
+            displaced.push(least.ok_or(Admission::Full)?.2);
+        }
+        Ok(displaced)
+    }
+
+    /// Whether a peer gives way within its subnet. One in backoff does not, or a subnet of dead
+    /// nodes would take turns at being dialled.
+    fn is_spent(&self, (standing, last_seen, id): Worth, now: Moment) -> bool {
+        match standing {
+            Standing::Failing => self.get(id).is_some_and(|peer| !peer.is_backing_off(now)),
+            Standing::Untried => !self.is_fresh(last_seen, now),
+            Standing::Proven => false,
+        }
+    }
+
+    fn link(&mut self, peer: Peer) {
+        let id = peer.record.id();
+        self.unlink(id);
+        self.by_age.insert((peer.last_seen, id));
+        if !self.is_bootstrap(id) {
+            self.by_worth.insert(worth(&peer));
+            for subnet in self.rules.of(&peer.record) {
+                self.by_subnet.entry(subnet).or_default().insert(worth(&peer));
+            }
+        }
+        self.peers.insert(id, peer);
+    }
+
+    fn unlink(&mut self, id: NodeId) -> Option<Peer> {
+        let peer = self.peers.remove(&id)?;
+        self.by_age.remove(&(peer.last_seen, id));
+        self.by_worth.remove(&worth(&peer));
+        for subnet in self.rules.of(&peer.record) {
+            if let Some(crowd) = self.by_subnet.get_mut(&subnet) {
+                crowd.remove(&worth(&peer));
+                if crowd.is_empty() {
+                    self.by_subnet.remove(&subnet);
+                }
+            }
+        }
+        Some(peer)
+    }
+}

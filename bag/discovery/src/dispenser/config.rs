@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use kvbag_core::{ErrorKind, Result};
+
+use super::{Dispenser, feeder};
+use crate::{
+    Cache, Lookup,
+    backoff::{Backoff, check_duration},
+};
+
+/// Starts a [`Dispenser`]. Its timers run on Tokio's clock, which a test can pause.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct DispenserConfig {
+    pub(super) buffer: usize,
+    pub(super) lookup_size: usize,
+    pub(super) lookup_timeout: Duration,
+    pub(super) lookup_backoff: Backoff,
+    pub(super) refresh: Duration,
+    pub(super) patience: usize,
+    pub(super) seed: Option<u64>,
+}
+
+impl Default for DispenserConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl DispenserConfig {
+    /// The defaults that each setter names.
+    pub fn new() -> Self {
+        Self {
+            buffer: 45,
+            lookup_size: 16,
+            lookup_timeout: Duration::from_secs(30),
+            lookup_backoff: Backoff {
+                first: Duration::from_secs(1),
+                longest: Duration::from_secs(60),
+            },
+            refresh: Duration::from_secs(15 * 60),
+            patience: 256,
+            seed: None,
+        }
+    }
+
+    /// Sets how many candidates are kept ready: 45 by default.
+    pub fn with_buffer(self, buffer: usize) -> Self {
+        Self { buffer, ..self }
+    }
+
+    /// Sets how many nodes a lookup is asked for: 16 by default.
+    pub fn with_lookup_size(self, lookup_size: usize) -> Self {
+        Self { lookup_size, ..self }
+    }
+
+    /// Sets when a lookup is given up: after 30 seconds by default.
+    pub fn with_lookup_timeout(self, lookup_timeout: Duration) -> Self {
+        Self { lookup_timeout, ..self }
+    }
+
+    /// Sets the pause after a lookup that did not help, which doubles each time: from a second to
+    /// a minute by default. While no request goes short, it grows on to the refresh interval.
+    pub fn with_lookup_backoff(self, first: Duration, longest: Duration) -> Self {
+        Self { lookup_backoff: Backoff { first, longest }, ..self }
+    }
+
+    /// Sets the longest time between lookups, however full the buffer: 15 minutes by default.
+    pub fn with_refresh(self, refresh: Duration) -> Self {
+        Self { refresh, ..self }
+    }
+
+    /// Sets after how many candidates in a row without a connection the lookups back off, since
+    /// more of them evidently do not help: 256 by default.
+    pub fn with_patience(self, patience: usize) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Makes targets and choices repeatable, for a simulation. On a real network that would let
+    /// others foresee them.
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// Starts a dispenser that `source` feeds. It must be called on a Tokio runtime.
+    pub fn start(self, cache: &Cache, source: impl Lookup) -> Result<Dispenser> {
+        self.check()?;
+        Dispenser::start(cache, self, |shared| feeder::keep_feeding(shared, source))
+    }
+
+    /// Starts a dispenser with discovery off. It offers the bootstrap nodes, the known peers, and
+    /// whatever is later inserted into the cache.
+    pub fn start_without_lookups(self, cache: &Cache) -> Result<Dispenser> {
+        self.check()?;
+        Dispenser::start(cache, self, |_| async {})
+    }
+
+    fn check(&self) -> Result<()> {
+        if [self.buffer, self.lookup_size, self.patience].contains(&0) {
+            return Err(ErrorKind::InvalidConfig
+                .because("the buffer, the lookup size and the patience must not be zero"));
+        }
+        check_duration("the lookup timeout", self.lookup_timeout)?;
+        check_duration("the refresh interval", self.refresh)?;
+        self.lookup_backoff.check("the lookup backoff")
+    }
+}

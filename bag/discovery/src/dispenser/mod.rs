@@ -1,0 +1,167 @@
+//! Candidates on demand.
+
+mod candidate;
+mod config;
+mod feeder;
+mod pace;
+mod supply;
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+pub use candidate::{Candidate, Connection};
+use candidate::{Direction, Hold};
+pub use config::DispenserConfig;
+use kvbag_core::{ErrorKind, Result};
+use pace::Pace;
+use parking_lot::Mutex;
+use supply::Supply;
+use tokio::{runtime::Handle, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Cache, NodeId, NodeRecord, cache::Index};
+
+/// Bans and backoffs end without an event, so the first waiting request looks again this often.
+const RECHECK: Duration = Duration::from_secs(1);
+
+/// Gives one peer to dial for each request, and looks up more as it runs short. Clones share it.
+///
+/// It never offers the local node, or a peer that is banned, in backoff, being dialled or
+/// connected. It stops when its cache is closed or its last clone is dropped.
+///
+/// Run one such loop for each outgoing slot:
+///
+/// ```
+/// # use kvbag_discovery::{BanReason, Dispenser, NodeRecord};
+/// # enum Refusal { TooManyPeers, Unreachable }
+/// # struct Session;
+/// # impl Session { async fn run(self) {} }
+/// # async fn dial(_: &NodeRecord) -> Result<Session, Refusal> { Ok(Session) }
+/// async fn keep_slot_filled(dispenser: Dispenser) {
+///     while let Ok(candidate) = dispenser.next().await {
+///         match dial(candidate.record()).await {
+///             Ok(session) => {
+///                 let _connection = candidate.connected();
+///                 session.run().await;
+///             }
+///             Err(Refusal::TooManyPeers) => candidate.refused(BanReason::TooManyPeers),
+///             Err(Refusal::Unreachable) => candidate.failed(),
+///         }
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Dispenser {
+    shared: Arc<Shared>,
+    _background: Arc<AbortOnDropHandle<Option<()>>>,
+}
+
+struct Shared {
+    cache: Cache,
+    config: DispenserConfig,
+    /// Taken before the cache's index, never after it.
+    state: Mutex<State>,
+    /// Serves waiting requests in order, and lets only the first of them search.
+    queue: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    supply: Supply,
+    pace: Pace,
+    outgoing: BTreeMap<NodeId, NodeRecord>,
+    lookups: u64,
+}
+
+impl Shared {
+    fn note(&self, news: impl FnOnce(&mut Index)) {
+        // Connections may outlive the cache, and then there is nobody left to tell.
+        let _ = self.cache.change(news);
+    }
+}
+
+impl Dispenser {
+    fn start<F>(
+        cache: &Cache,
+        config: DispenserConfig,
+        feed: impl FnOnce(Arc<Shared>) -> F,
+    ) -> Result<Self>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let runtime = Handle::try_current()
+            .map_err(|_| ErrorKind::InvalidConfig.because("a dispenser needs a Tokio runtime"))?;
+        let supply = Supply::new(&config, &*cache.open_index()?);
+        let state = State { supply, pace: Pace::new(config), outgoing: BTreeMap::new(), lookups: 0 };
+        let shared = Arc::new(Shared {
+            cache: cache.clone(),
+            config,
+            state: Mutex::new(state),
+            queue: tokio::sync::Mutex::default(),
+        });
+        let (feeding, own) = (feed(Arc::clone(&shared)), Arc::clone(&shared));
+        let work = async move {
+            futures::future::join(feeding, feeder::keep_confirming(&own)).await;
+        };
+        let background = runtime.spawn(cache.closed().run_until_cancelled_owned(work));
+        Ok(Self { shared, _background: Arc::new(AbortOnDropHandle::new(background)) })
+    }
+
+    /// Waits for a peer to dial. Requests are served in order, and one that is dropped loses no
+    /// candidate. It never waits for the store, and fails only once the cache is closed.
+    pub async fn next(&self) -> Result<Candidate> {
+        let _first_in_line = self.shared.queue.lock().await;
+        let mut changes = self.shared.cache.changes();
+        loop {
+            if let Some(candidate) = self.try_next()? {
+                return Ok(candidate);
+            }
+            let _ = timeout(RECHECK, changes.changed()).await;
+        }
+    }
+
+    /// A peer to dial, if there is one now.
+    pub fn try_next(&self) -> Result<Option<Candidate>> {
+        let cache = &self.shared.cache;
+        let State { supply, pace, .. } = &mut *self.shared.state.lock();
+        let index = cache.open_index()?;
+        let record = supply.take_ready(&index).or_else(|| {
+            if pace.went_short() {
+                cache.wake_dispensers();
+            }
+            supply.take_cached(&index)
+        });
+        Ok(record.map(|record| {
+            supply.hold(record.id());
+            pace.dispensed();
+            cache.wake_dispensers();
+            Candidate { hold: Hold { shared: Arc::clone(&self.shared), id: record.id() }, record }
+        }))
+    }
+
+    /// Marks a peer as connected that this dispenser did not offer: one that dialled in, or a
+    /// static one. That earns it no standing in the cache, since anyone can dial in.
+    pub fn mark_connected(&self, id: NodeId) -> Connection {
+        self.shared.state.lock().supply.hold(id);
+        self.shared.cache.wake_dispensers();
+        let hold = Hold { shared: Arc::clone(&self.shared), id };
+        Connection { hold, direction: Direction::Incoming }
+    }
+
+    /// How many candidates from lookups are ready.
+    pub fn buffered(&self) -> usize {
+        self.shared.state.lock().supply.buffered(&self.shared.cache.index())
+    }
+
+    /// How many lookups have been started.
+    pub fn lookups(&self) -> u64 {
+        self.shared.state.lock().lookups
+    }
+}
+
+impl fmt::Debug for Dispenser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dispenser")
+            .field("buffered", &self.buffered())
+            .field("lookups", &self.lookups())
+            .finish_non_exhaustive()
+    }
+}
