@@ -35,10 +35,20 @@ mod layer;
 mod open;
 pub mod testing;
 
+#[cfg(feature = "attestations")]
+pub use kvbag_attestations as attestations;
+#[cfg(feature = "cassandra")]
+pub use kvbag_cassandra as cassandra;
 pub use kvbag_core::*;
+#[cfg(feature = "dht")]
+pub use kvbag_dht as dht;
+#[cfg(feature = "discovery")]
+pub use kvbag_discovery as discovery;
 pub use kvbag_memory as memory;
 #[cfg(feature = "moka")]
 pub use kvbag_moka as moka;
+#[cfg(feature = "redis")]
+pub use kvbag_redis as redis;
 #[cfg(feature = "rocksdb")]
 pub use kvbag_rocksdb as rocksdb;
 pub use open::{open, open_store};

@@ -33,6 +33,8 @@ pub async fn open_store(url: &str) -> Result<Arc<dyn KeyValueStore>> {
         "moka" => crate::moka::MokaConfig::from_url(&url)?.open().await?.into_store(),
         #[cfg(feature = "rocksdb")]
         "rocksdb" => crate::rocksdb::RocksDbConfig::from_url(&url)?.open().await?.into_store(),
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" => crate::redis::RedisConfig::from_url(&url)?.open().await?.into_store(),
         other => return Err(not_built_in(&url, other)),
     })
 }

@@ -1,0 +1,3 @@
+//! The `bag` command.
+
+fn main() {}
