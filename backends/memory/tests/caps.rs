@@ -1,0 +1,126 @@
+//! What is particular to this backend: its caps, its order of eviction and its sweeper.
+
+#![allow(clippy::unwrap_used)]
+
+use std::{collections::VecDeque, time::Duration};
+
+use kvbag_core::{Bag, ErrorKind, LockOptions, ManualClock, Ttl, store::Usage};
+use kvbag_memory::MemoryConfig;
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn open(config: MemoryConfig) -> (Bag, ManualClock) {
+    let clock = ManualClock::new();
+    (Bag::new(config.with_clock(clock.clone()).open().await.unwrap()), clock)
+}
+
+fn usage(bag: &Bag) -> Usage {
+    bag.store().unwrap().usage()
+}
+
+async fn sorted_keys(bag: &Bag) -> Vec<u8> {
+    let mut keys = bag.keys().into_vec().await.unwrap().concat();
+    keys.sort_unstable();
+    keys
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn compare_with_a_queue(steps: Vec<(u8, u8)>) {
+    let (ring, _) = open(MemoryConfig::ring().with_entries(5)).await;
+    let mut queue = VecDeque::new();
+    for (action, key) in steps {
+        match action {
+            0 => {
+                ring.delete([key]).await.unwrap();
+                queue.retain(|&kept| kept != key);
+            }
+            1 => drop(ring.get([key]).await.unwrap()),
+            2 => drop(ring.touch([key], SECOND).await.unwrap()),
+            _ => {
+                ring.set([key], vec![0; action.into()], Ttl::Forever).await.unwrap();
+                if !queue.contains(&key) {
+                    queue.push_back(key);
+                    queue.drain(..queue.len().saturating_sub(5));
+                }
+            }
+        }
+        let mut expected = Vec::from(queue.clone());
+        expected.sort_unstable();
+        assert_eq!(sorted_keys(&ring).await, expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn the_ring_evicts_by_first_insertion(steps in vec((0..7_u8, 0..10_u8), 0..100)) {
+        compare_with_a_queue(steps);
+    }
+}
+
+#[tokio::test]
+async fn expired_entries_go_before_a_live_one_is_evicted() {
+    let (ring, clock) = open(MemoryConfig::ring().with_entries(2)).await;
+    ring.set("a", "v", Ttl::Forever).await.unwrap();
+    ring.set("b", "v", SECOND).await.unwrap();
+    clock.advance(SECOND);
+    ring.set("c", "v", Ttl::Forever).await.unwrap();
+
+    assert_eq!(sorted_keys(&ring).await, b"ac");
+    assert_eq!(usage(&ring).evictions(), Some(0));
+}
+
+#[tokio::test]
+async fn an_entry_that_can_never_fit_is_refused_before_anything_is_evicted() {
+    let (ring, _) = open(MemoryConfig::ring().with_bytes(4096)).await;
+    ring.set("a", "v", Ttl::Forever).await.unwrap();
+    let largest = vec![0; ring.capabilities().max_value_len()];
+    assert!(ring.set("a key that takes it over the cap", largest, Ttl::Forever).await.is_err());
+    assert_eq!(sorted_keys(&ring).await, b"a");
+}
+
+#[tokio::test]
+async fn a_ring_full_of_locks_refuses_a_write() {
+    let (ring, _) = open(MemoryConfig::ring().with_entries(1)).await;
+    let lock = ring.lock("job", LockOptions::default()).await.unwrap();
+    assert_eq!(ring.set("k", "v", Ttl::Forever).await.unwrap_err().kind(), ErrorKind::Full);
+    assert!(lock.release().await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn both_caps_hold_at_every_moment() {
+    let (ring, _) = open(MemoryConfig::ring().with_entries(50).with_bytes(40_000)).await;
+    let writers = (0..4_usize).map(|writer| {
+        let ring = ring.clone();
+        tokio::spawn(async move {
+            for step in 0..3000 {
+                let (key, len) = ((step * 7 + writer) % 200, step / 300 % 2 * (step % 2000));
+                ring.set(key.to_string(), vec![0; len], Ttl::Forever).await.unwrap();
+                let used = usage(&ring);
+                assert!(used.entries() <= Some(50) && used.bytes() <= Some(40_000), "{used:?}");
+            }
+        })
+    });
+    for writer in writers.collect::<Vec<_>>() {
+        writer.await.unwrap();
+    }
+    ring.clear().await.unwrap();
+    assert_eq!((usage(&ring).entries(), usage(&ring).bytes()), (Some(0), Some(0)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_entries_are_reclaimed_without_being_read() {
+    let (bag, clock) = open(MemoryConfig::new()).await;
+    let items = || (0..3000).map(|key| (key.to_string(), "v"));
+    bag.set_many(items(), SECOND).await;
+    bag.group("g").unwrap().set_many(items(), SECOND).await;
+    assert_eq!(usage(&bag).entries(), Some(6000));
+
+    clock.advance(SECOND);
+    tokio::time::sleep(SECOND * 2).await;
+    assert_eq!((usage(&bag).entries(), usage(&bag).bytes()), (Some(0), Some(0)));
+}

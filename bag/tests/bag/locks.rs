@@ -1,0 +1,129 @@
+use kvbag::{
+    Bag,
+    ErrorKind::{Closed, LockLost, LockTimeout, Unavailable},
+    LockOptions,
+    testing::{Fault, Operation},
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{HOUR, SECOND, kind, root, with_faults};
+
+fn thirty_seconds() -> LockOptions {
+    LockOptions::default().with_ttl(SECOND * 30)
+}
+
+async fn is_free(bag: &Bag) -> bool {
+    let lock = bag.try_lock("job", thirty_seconds()).await.unwrap();
+    let Some(lock) = lock else { return false };
+    lock.release().await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_renews_itself_and_releases_when_dropped() {
+    let bag = root().await;
+    let lock = bag.lock("job", thirty_seconds()).await.unwrap();
+    sleep(HOUR).await;
+    lock.check().unwrap();
+    assert!(!is_free(&bag).await);
+
+    drop(lock);
+    sleep(SECOND).await;
+    assert!(is_free(&bag).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_rides_out_failed_and_hung_renewals() {
+    for fault in [Fault::UNAVAILABLE, Fault::Hang, Fault::ApplyThenFail] {
+        let (bag, faulty) = with_faults(&root().await);
+        let lock = bag.lock("job", thirty_seconds()).await.unwrap();
+        faulty.fail_all(fault);
+        sleep(SECOND * 25).await;
+        faulty.heal();
+        assert!(timeout(HOUR, lock.lost()).await.is_err(), "{fault:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_knows_of_its_loss_before_another_can_acquire() {
+    let root = root().await;
+    let (bag, faulty) = with_faults(&root);
+    let began = Instant::now();
+    let lock = bag.lock("job", thirty_seconds()).await.unwrap();
+    faulty.fail_all(Fault::Hang);
+
+    let successor = async {
+        let successor = root.lock("job", thirty_seconds().with_wait(HOUR)).await.unwrap();
+        assert_eq!(kind(lock.check()), LockLost);
+        successor
+    };
+    let lost_after = async {
+        lock.lost().await;
+        began.elapsed()
+    };
+    let (successor, lost_after) = tokio::join!(successor, lost_after);
+    assert_eq!(lost_after, SECOND * 30);
+
+    faulty.heal();
+    assert_eq!(kind(lock.renew().await), LockLost);
+    assert!(!lock.release().await.unwrap());
+    successor.renew().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_gives_up_at_its_limit_and_an_outage_at_once() {
+    let (bag, faulty) = with_faults(&root().await);
+    let _held = bag.lock("job", thirty_seconds()).await.unwrap();
+    let began = Instant::now();
+    assert_eq!(kind(bag.lock("job", thirty_seconds().with_wait(SECOND * 5)).await), LockTimeout);
+    assert_eq!(began.elapsed().as_secs(), 5);
+
+    faulty.fail_all(Fault::UNAVAILABLE);
+    assert_eq!(kind(bag.lock("job", thirty_seconds()).await), Unavailable);
+    assert_eq!(began.elapsed().as_secs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_acquire_whose_reply_was_lost_gets_the_lock() {
+    let (bag, faulty) = with_faults(&root().await);
+    faulty.fail_next(Fault::ApplyThenFail);
+    let lock = bag.try_lock("job", thirty_seconds()).await.unwrap().unwrap();
+    assert!(lock.release().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_acquire_leaves_no_lease_behind() {
+    let (bag, faulty) = with_faults(&root().await);
+    faulty.fail_when(|call| (call == Operation::Acquire).then_some(Fault::ApplyThenHang));
+    assert!(timeout(SECOND, bag.lock("job", thirty_seconds())).await.is_err());
+    faulty.heal();
+    sleep(SECOND).await;
+    assert!(is_free(&bag).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_excludes_another_until_it_is_released() {
+    let bag = root().await;
+    let claim = bag.claim(LockOptions::for_claim()).await.unwrap();
+    assert_eq!(kind(bag.claim(LockOptions::for_claim()).await), LockTimeout);
+    claim.release().await.unwrap();
+    assert_eq!(kind(claim.ensure().await), Closed);
+    bag.claim(LockOptions::for_claim()).await.unwrap().ensure().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_outlasts_an_outage_but_not_another_writer() {
+    let root = root().await;
+    let (bag, faulty) = with_faults(&root);
+    let claim = bag.claim(LockOptions::for_claim()).await.unwrap();
+
+    faulty.fail_all(Fault::UNAVAILABLE);
+    sleep(HOUR).await;
+    assert_eq!(kind(claim.ensure().await), Unavailable);
+    faulty.heal();
+    claim.ensure().await.unwrap();
+
+    faulty.fail_all(Fault::UNAVAILABLE);
+    root.claim(LockOptions::for_claim()).await.unwrap().release().await.unwrap();
+    faulty.heal();
+    assert_eq!(kind(claim.ensure().await), LockLost);
+}

@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Installs what the scripts need on Debian, and names it elsewhere.
+
+die() {
+    echo "scripts/${0##*/}: $*" >&2
+    exit 1
+}
+
+# install_package WHAT DEBIAN_PACKAGE
+install_package() {
+    command -v apt-get >/dev/null || die "$1 is missing: install it (Debian calls it $2)"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    echo "scripts/${0##*/}: installing $2" >&2
+    { "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends "$2"; } >&2 ||
+        die "could not install $2"
+}
+
+# need PROGRAM DEBIAN_PACKAGE
+need() {
+    command -v "$1" >/dev/null || install_package "$1" "$2"
+}
