@@ -155,9 +155,9 @@ struct Survey {
 
 impl Worker {
     fn run(mut self) {
-        let mut rest = POLL;
+        let (mut ended, mut took) = (Instant::now(), Duration::ZERO);
         loop {
-            thread::park_timeout(rest);
+            thread::park_timeout(POLL);
             if self.signals.stop.load(Ordering::Relaxed) {
                 return;
             }
@@ -165,14 +165,18 @@ impl Worker {
             let full = self.signals.disk_full.load(Ordering::Relaxed);
             // A clock that was set back must not put the next pass off.
             let too_soon = now.duration_since(self.last_pass).is_ok_and(|ago| ago < self.interval);
-            if full || !too_soon {
-                self.last_pass = now;
-                if let Err(error) = self.pass(now, full) {
-                    tracing::debug!(%error, "reclaiming space stopped early");
-                    self.signals.ledger.lock().add(Ledger::UNKNOWN);
-                }
+            let rested = |factor| ended.elapsed() >= took * factor;
+            // On a full disk, writes are refused until a pass has made room.
+            let due = if full { rested(1) } else { !too_soon && rested(REST_FACTOR) };
+            if !due {
+                continue;
             }
-            rest = POLL.max(began.elapsed() * REST_FACTOR);
+            self.last_pass = now;
+            if let Err(error) = self.pass(now, full) {
+                tracing::debug!(%error, "reclaiming space stopped early");
+                self.signals.ledger.lock().add(Ledger::UNKNOWN);
+            }
+            (ended, took) = (Instant::now(), began.elapsed());
         }
     }
 
