@@ -9,7 +9,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use kvbag_conformance::{Fixture, Suite};
-use kvbag_core::{KeyValueStore, ManualClock};
+use kvbag_core::ManualClock;
 use kvbag_rocksdb::RocksDbConfig;
 
 use crate::reopening::Reopening;
@@ -18,7 +18,7 @@ async fn fixture(configure: impl FnOnce(RocksDbConfig) -> RocksDbConfig) -> Resu
     let directory = tempfile::tempdir()?;
     let config = configure(RocksDbConfig::new(directory.path()));
     let store = Arc::new(Reopening::open(config.clone(), directory.path()).await?);
-    Ok(Fixture::new(Arc::clone(&store) as Arc<dyn KeyValueStore>)
+    Ok(Fixture::new(Arc::clone(&store))
         .with_reopen(move || config.clone().open())
         .with_foreign_writer(move |key, bytes| Arc::clone(&store).plant(key, bytes))
         .with_guard(directory))
