@@ -38,7 +38,7 @@ impl Engine {
         Self {
             db: RwLock::new(Err(closed())),
             path: path.to_owned(),
-            options: tuning::options(config.memory, memtable_bytes, horizon.clone()),
+            options: tuning::options(config, memtable_bytes, horizon.clone()),
             from_memory,
             from_anywhere: ReadOptions::default(),
             horizon,

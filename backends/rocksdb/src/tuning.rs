@@ -1,11 +1,11 @@
-//! RocksDB's options, all derived from the memory budget and the size of the disk.
+//! RocksDB's options, derived from the store's settings and the size of the disk.
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DBCompressionType,
-    DataBlockIndexType, InfoLogger, LogLevel, Options, WriteBufferManager,
+    DBRecoveryMode, DataBlockIndexType, InfoLogger, LogLevel, Options, WriteBufferManager,
 };
 
-use crate::{horizon::Horizon, record::Record};
+use crate::{RocksDbConfig, horizon::Horizon, record::Record};
 
 /// Larger records go to blob files, so that compaction does not copy them again and again.
 const MIN_BLOB_BYTES: u64 = 64 << 10;
@@ -18,7 +18,7 @@ pub(crate) fn memtable_bytes(memory: u64, disk_bytes: u64) -> u64 {
     (memory / 4).min(disk_bytes / 16).clamp(256 << 10, 128 << 20)
 }
 
-pub(crate) fn options(memory: u64, memtable_bytes: u64, horizon: Horizon) -> Options {
+pub(crate) fn options(config: &RocksDbConfig, memtable_bytes: u64, horizon: Horizon) -> Options {
     let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
     let mut options = Options::default();
     options.create_if_missing(true);
@@ -27,9 +27,16 @@ pub(crate) fn options(memory: u64, memtable_bytes: u64, horizon: Horizon) -> Opt
     options.set_manifest_preallocation_size(64 << 10);
     options.set_max_manifest_file_size(size(memtable_bytes));
     options.set_info_logger(InfoLogger::new_callback_logger(LogLevel::Warn, log));
+    // A synced log can only be cut short. Other damage is an error, where RocksDB's default would
+    // drop the acknowledged writes behind it. An unsynced log may have holes after a power cut.
+    options.set_wal_recovery_mode(if config.sync {
+        DBRecoveryMode::TolerateCorruptedTailRecords
+    } else {
+        DBRecoveryMode::PointInTime
+    });
 
     // Memtables, indexes, filters and blobs are all charged to one cache.
-    let cache = Cache::new_hyper_clock_cache(size(memory), 0);
+    let cache = Cache::new_hyper_clock_cache(size(config.memory), 0);
     let memtables = size(2 * memtable_bytes);
     options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager_with_cache(
         memtables,

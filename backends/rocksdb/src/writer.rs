@@ -5,11 +5,11 @@
 //! whatever becomes of the caller.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, mpsc::RecvTimeoutError},
     time::{Duration, Instant, SystemTime},
 };
 
+use ahash::AHashMap;
 use kvbag_core::{Entry, Error, ErrorKind, Result, store::rules::Effect};
 use rocksdb::{DB, WriteBatch, WriteOptions};
 
@@ -50,7 +50,7 @@ pub(crate) struct Writer {
 #[derive(Default)]
 struct Staged<'a> {
     /// The last state of each changed key.
-    changes: HashMap<&'a [u8], Option<Entry>>,
+    changes: AHashMap<&'a [u8], Option<Entry>>,
     bytes: usize,
     changes_locks: bool,
     ledger: Ledger,
@@ -147,7 +147,8 @@ impl Writer {
         now: SystemTime,
     ) -> (usize, Result<(), Failure>) {
         let (engine, group_len) = (Arc::clone(&self.engine), group.len());
-        let mut staged = Staged { changes: HashMap::with_capacity(group_len), ..Staged::default() };
+        let mut staged =
+            Staged { changes: AHashMap::with_capacity(group_len), ..Staged::default() };
         let mut len = 0;
         let written = engine.with_db(|db| {
             for request in group {
@@ -178,11 +179,11 @@ impl Writer {
     ) {
         let Request { key, call, in_lock_space, blind, .. } = request;
         let key: &'a [u8] = key;
-        let stored = match staged.changes.get(key) {
-            // In the lock space even a blind write must know whether it grows the entry.
-            _ if *blind && !*in_lock_space => Ok(None),
-            Some(changed) => Ok(changed.clone()),
-            None => self.engine.stored(db, key),
+        // In the lock space even a blind write must know whether it grows the entry.
+        let stored = if *blind && !*in_lock_space {
+            Ok(None)
+        } else {
+            staged.changes.get(key).cloned().map_or_else(|| self.engine.stored(db, key), Ok)
         };
         let live = stored.as_ref().map(|entry| entry.as_ref().filter(|entry| entry.is_live(now)));
         let live_len = live.ok().flatten().map(|entry| entry.value().len());

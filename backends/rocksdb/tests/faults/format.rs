@@ -19,7 +19,7 @@ use kvbag_rocksdb::RocksDbConfig;
 use crate::{Case, cases, eventually, files, open};
 
 pub(crate) const CASES: &[Case] =
-    cases![a_directory_of_format_1_reads_whole, foreign_and_newer_records_outlast_compaction,];
+    cases![a_directory_of_format_1_reads_whole, foreign_and_newer_records_outlast_compaction];
 pub(crate) const ROLES: &[Case] = cases![write_the_fixture];
 
 const START_SECS: u64 = 1_700_000_000;

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "these are tests")]
 
+mod damage;
 mod format;
 mod full_disk;
 mod kills;
@@ -40,14 +41,17 @@ fn main() -> ExitCode {
     if let [flag, role, directory] = &env::args().skip(1).collect::<Vec<_>>()[..]
         && flag == "--child"
     {
-        let roles = [format::ROLES, kills::ROLES, opening::ROLES, memory::CASES, full_disk::CASES];
-        let case = roles.concat().into_iter().find(|(name, _)| name == role).unwrap();
+        let roles = [damage::ROLES, format::ROLES, kills::ROLES, opening::ROLES].concat();
+        let roles = [&roles, memory::CASES, full_disk::CASES].concat();
+        let case = roles.into_iter().find(|(name, _)| name == role).unwrap();
         run(case, Path::new(directory)).unwrap();
         return ExitCode::SUCCESS;
     }
 
     let mut trials = Vec::new();
-    for case in [kills::CASES, reclaiming::CASES, opening::CASES, format::CASES].concat() {
+    for case in
+        [kills::CASES, reclaiming::CASES, opening::CASES, damage::CASES, format::CASES].concat()
+    {
         trials.push(trial(case, move |path| run(case, path).map(|()| Completion::Completed)));
     }
     for &case in memory::CASES {
