@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use kvbag_core::{
@@ -168,15 +168,20 @@ impl Cache {
     }
 
     /// Drops what has expired, and finishes the evictions that the last writes left pending.
-    pub(crate) fn sweep(&self, now: SystemTime) {
+    /// Returns the time that dropping took.
+    pub(crate) fn sweep(&self, now: SystemTime) -> Duration {
+        let mut freeing = Duration::ZERO;
         for shard in self.index.shards() {
             index::for_each_expired(shard, now, |encoded| {
+                let began = Instant::now();
                 // Leaving an expired entry drops it, and neither step can fail.
                 let _ = Address::decode(encoded)
                     .and_then(|address| self.apply(address, |_, _| Ok((Effect::Leave, ()))));
+                freeing += began.elapsed();
             });
         }
         self.moka.run_pending_tasks();
+        freeing
     }
 
     pub(crate) fn usage(&self) -> Usage {

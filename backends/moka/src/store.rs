@@ -50,8 +50,8 @@ impl MokaStore {
         });
         let (swept, clock) = (Arc::clone(&contents), Arc::clone(&config.clock));
         let sweeper = Sweeper::start(move || {
-            swept.cache.sweep(clock.now());
             swept.locks.lock().sweep(clock.now());
+            swept.cache.sweep(clock.now())
         })?;
         Ok(Self { contents, config, closed: false.into(), sweeper: Mutex::new(Some(sweeper)) })
     }

@@ -10,7 +10,8 @@ use kvbag_core::{ErrorKind, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// A long sweep is followed by a rest this many times as long, which bounds its share of a core.
+/// A long search is followed by a rest this many times as long, which bounds its share of a core.
+/// Freeing earns no rest: it has to keep up with the writes, and costs no more than they did.
 const REST_FACTOR: u32 = 20;
 
 /// Dropping this ends the thread.
@@ -20,14 +21,15 @@ pub(crate) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(crate) fn start(sweep: impl Fn() + Send + 'static) -> Result<Self> {
+    /// `sweep` returns how much of its time went on freeing entries.
+    pub(crate) fn start(sweep: impl Fn() -> Duration + Send + 'static) -> Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let run = move || {
             let mut rest = INTERVAL;
             while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
                 let began = Instant::now();
-                sweep();
-                rest = INTERVAL.max(began.elapsed() * REST_FACTOR);
+                let freeing = sweep();
+                rest = INTERVAL.max(began.elapsed().saturating_sub(freeing) * REST_FACTOR);
             }
         };
         let thread = thread::Builder::new().name("kvbag-moka".into()).spawn(run).map_err(|e| {

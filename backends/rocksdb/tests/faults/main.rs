@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         && flag == "--child"
     {
         let roles = [damage::ROLES, format::ROLES, kills::ROLES, opening::ROLES].concat();
-        let roles = [&roles, memory::CASES, full_disk::CASES].concat();
+        let roles = [&roles, memory::CASES, memory::SLOW_CASES, full_disk::CASES].concat();
         let case = roles.into_iter().find(|(name, _)| name == role).unwrap();
         run(case, Path::new(directory)).unwrap();
         return ExitCode::SUCCESS;
@@ -56,6 +56,10 @@ fn main() -> ExitCode {
     }
     for &case in memory::CASES {
         trials.push(trial(case, move |path| succeed(&mut child(case.0, path))));
+    }
+    for &case in memory::SLOW_CASES {
+        let slow = trial(case, move |path| succeed(&mut child(case.0, path)));
+        trials.push(slow.with_kind("slow").with_ignored_flag(true));
     }
     for &case in full_disk::CASES {
         trials.push(trial(case, move |path| full_disk::on_a_small_disk(case.0, path)));
