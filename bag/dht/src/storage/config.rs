@@ -1,0 +1,101 @@
+use std::time::Duration;
+
+use kvbag_core::{Bag, ErrorKind, Result, limits::MAX_TTL};
+
+use super::{StorageManager, record};
+
+/// The quotas of a [`StorageManager`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct StorageConfig {
+    pub(crate) max_item_len: usize,
+    pub(crate) max_lifetime: Duration,
+    pub(crate) max_bytes: u64,
+    pub(crate) arrival_buffer: usize,
+}
+
+impl Default for StorageConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl StorageConfig {
+    const MAX_ARRIVAL_BUFFER: usize = 1 << 20;
+
+    /// Values of up to 64 KiB that live for up to a day, and 128 MiB in all.
+    pub fn new() -> Self {
+        Self {
+            max_item_len: 64 << 10,
+            max_lifetime: Duration::from_secs(24 * 60 * 60),
+            max_bytes: 128 << 20,
+            arrival_buffer: 1024,
+        }
+    }
+
+    /// Refuses values longer than this.
+    pub fn with_max_item_len(self, max_item_len: usize) -> Self {
+        Self { max_item_len, ..self }
+    }
+
+    /// Refuses lifetimes longer than this.
+    pub fn with_max_lifetime(self, max_lifetime: Duration) -> Self {
+        Self { max_lifetime, ..self }
+    }
+
+    /// Caps the total. An item counts as its [key](crate::Resource::key), its value and 256 bytes
+    /// of bookkeeping, so this bounds the index in memory too.
+    pub fn with_max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Sets how many items a reader of [`new_data`](StorageManager::new_data) may fall behind:
+    /// 1,024 unless set, and rounded up to a power of two.
+    pub fn with_arrival_buffer(self, arrival_buffer: usize) -> Self {
+        Self { arrival_buffer, ..self }
+    }
+
+    /// Becomes the only writer of `bag`'s namespace, and indexes the items that it holds.
+    ///
+    /// It waits up to ten seconds for an earlier writer. Items that are over a lowered quota stay
+    /// until they expire.
+    pub async fn open(self, bag: Bag) -> Result<StorageManager> {
+        self.check(&bag)?;
+        StorageManager::open(bag, self).await
+    }
+
+    fn check(&self, bag: &Bag) -> Result<()> {
+        let longest = bag.policy().max_ttl().unwrap_or(MAX_TTL);
+        let largest = bag.capabilities().max_value_len().saturating_sub(record::HEADER_LEN);
+        let problem = if self.max_lifetime.is_zero() || self.max_lifetime > longest {
+            format!("the longest lifetime must be above zero and at most the bag's {longest:?}")
+        } else if self.max_item_len > largest {
+            format!("this bag holds items of up to {largest} bytes, not {}", self.max_item_len)
+        } else if !(1..=Self::MAX_ARRIVAL_BUFFER).contains(&self.arrival_buffer) {
+            format!("the arrival buffer must hold 1 to {} items", Self::MAX_ARRIVAL_BUFFER)
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::InvalidConfig.because(problem))
+    }
+
+    pub(crate) fn check_value(&self, value: &[u8]) -> Result<()> {
+        let (len, max) = (value.len(), self.max_item_len);
+        if len > max {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "an item may be {max} bytes long at most, and this one has {len}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_lifetime(&self, lifetime: Duration) -> Result<()> {
+        let max = self.max_lifetime;
+        if lifetime.is_zero() || lifetime > max {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "a lifetime must be above zero and at most {max:?}, and this one is {lifetime:?}"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! The storage manager under faults, and the provider on the in-process routing.
+#![allow(clippy::unwrap_used)]
+
+mod storage;
+
+use std::time::Duration;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
