@@ -80,11 +80,6 @@ impl Index {
         self.slots.get(name).copied()
     }
 
-    /// The slot, if it tells exactly what was last stored.
-    pub(super) fn certain_slot(&self, name: &ItemName) -> Option<Slot> {
-        self.slot(name).filter(|_| !self.doubts.contains_key(name))
-    }
-
     pub(super) fn set(&mut self, name: &ItemName, slot: Option<Slot>) {
         let old = match slot {
             Some(slot) => self.slots.insert(name.clone(), slot),

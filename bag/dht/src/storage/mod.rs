@@ -29,7 +29,9 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use turn::{Turn, Write};
 
-use crate::{Item, ItemName, Resource, item::Revision, name::check_namespace};
+use crate::{Item, ItemName, Resource, name::check_namespace};
+
+const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 /// Keeps one node's items in a [`Bag`], each until its lifetime ends. Clones share everything.
 ///
@@ -207,11 +209,12 @@ impl StorageManager {
         }
     }
 
-    /// Gives the namespace up, so that the next manager need not wait. Let writes finish first.
-    /// The items stay, and so does the `Bag`.
+    /// Gives the namespace up, so that the next manager need not wait. Writes under way get ten
+    /// seconds to finish. The items stay, and so does the `Bag`.
     pub async fn close(&self) -> Result<()> {
         self.shelf.is_closed.store(true, Ordering::Release);
         self.settler.abort();
+        let _ = tokio::time::timeout(CLOSING_TIME, self.shelf.all_turns_ended()).await;
         self.shelf.arrivals.close();
         self.shelf.claim.release().await
     }

@@ -31,7 +31,7 @@ pub(super) fn decode(name: ItemName, entry: Entry) -> Result<Item> {
     Ok(Item { name, value, expires_at, revision })
 }
 
-pub(super) fn split(resource: &Resource, mut record: Bytes) -> Result<(Revision, Bytes)> {
+fn split(resource: &Resource, mut record: Bytes) -> Result<(Revision, Bytes)> {
     match (record.try_get_u8(), record.try_get_u64()) {
         (Ok(FORMAT), Ok(revision)) => Ok((Revision(revision), record)),
         (Ok(FORMAT) | Err(_), _) => Err(unreadable(resource, "is cut short")),
@@ -41,4 +41,45 @@ pub(super) fn split(resource: &Resource, mut record: Bytes) -> Result<(Revision,
 
 fn unreadable(resource: &Resource, why: &str) -> Error {
     ErrorKind::Corrupt.because(format!("a record of {resource:?} {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_record_is_corrupt_or_encodes_to_itself(
+            format in 0..3u8,
+            rest in prop::collection::vec(any::<u8>(), 0..24),
+        ) {
+            let (record, resource) = ([&[format][..], &rest].concat(), Resource::new("n", "r")?);
+            match split(&resource, record.clone().into()) {
+                Ok((revision, value)) => {
+                    let (name, expires_at) = (resource.instance(0), std::time::UNIX_EPOCH);
+                    prop_assert_eq!(encode(&Item { name, value, expires_at, revision }), record);
+                }
+                Err(error) => {
+                    prop_assert_eq!(error.kind(), ErrorKind::Corrupt);
+                    prop_assert!(format != FORMAT || record.len() < HEADER_LEN);
+                }
+            }
+        }
+
+        #[test]
+        fn any_group_name_is_foreign_or_a_resource_with_that_key(
+            len in 0..6u8,
+            rest in prop::collection::vec(100..140u8, 0..8),
+        ) {
+            let key = [&[len][..], &rest].concat();
+            if let Some(resource) = Resource::from_key(&key) {
+                prop_assert_eq!(resource.key(), &key);
+                prop_assert_eq!([resource.namespace().as_bytes(), resource.id()].concat(), rest);
+            }
+        }
+    }
 }

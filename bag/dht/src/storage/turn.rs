@@ -44,6 +44,16 @@ impl Shelf {
         }
     }
 
+    pub(super) async fn all_turns_ended(&self) {
+        loop {
+            let ended = self.turn_ended.notified();
+            if self.index.lock().busy.is_empty() {
+                return;
+            }
+            ended.await;
+        }
+    }
+
     /// Reads back each doubtful name once its write can no longer arrive.
     pub(super) async fn keep_settling(self: Arc<Self>) {
         loop {

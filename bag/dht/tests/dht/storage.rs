@@ -208,3 +208,15 @@ async fn quotas_that_the_bag_cannot_honour_are_refused_at_open() {
     }
     fitting.open(bag).await.unwrap().store(&name(0), "", HOUR).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_waits_for_a_write_under_way() {
+    let (rig, slow) = (Rig::new(StorageConfig::new()).await, name(0));
+    rig.faulty.fail_next(Fault::Hang);
+    let mut writing = rig.storage.store(&slow, "", HOUR).boxed();
+    assert!((&mut writing).now_or_never().is_none());
+    let mut closing = rig.storage.close().boxed();
+    timeout(Duration::from_secs(1), &mut closing).await.unwrap_err();
+    drop(writing);
+    timeout(Duration::from_secs(1), closing).await.unwrap().unwrap();
+}
