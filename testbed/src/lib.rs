@@ -1,7 +1,12 @@
 //! What the workspace's tests share: backends to run on, servers and faults.
 
+pub mod faults;
 mod matrix;
 mod place;
+mod proxy;
+mod servers;
 
 pub use matrix::Matrix;
 pub use place::{Backend, Place};
+pub use proxy::{Fault, Proxy};
+pub use servers::Servers;

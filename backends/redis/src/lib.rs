@@ -26,6 +26,7 @@ mod config;
 mod keys;
 mod net;
 mod operations;
+mod plain;
 mod record;
 mod scan;
 mod scripts;
@@ -34,4 +35,5 @@ mod store;
 
 pub use config::RedisConfig;
 pub use kvbag_core::store::Endpoint;
+pub use plain::{PlainPage, PlainReader, PlainString};
 pub use store::RedisStore;

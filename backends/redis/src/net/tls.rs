@@ -3,6 +3,7 @@ use std::{fmt::Display, path::Path, sync::Arc};
 use kvbag_core::{Error, ErrorKind, Result};
 use rustls::{
     ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_rustls::TlsConnector;
@@ -10,9 +11,7 @@ use tokio_rustls::TlsConnector;
 use crate::config::TlsFiles;
 
 pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector> {
-    // Named, because rustls panics over a default when a program links two providers.
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| ErrorKind::InvalidConfig.because(error.to_string()))?
         .with_root_certificates(authorities(files.authorities.as_deref())?);
@@ -27,6 +26,13 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector> {
         None => builder.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
+}
+
+/// Left to choose, rustls panics in a program that links two providers and installs neither.
+#[allow(deprecated, reason = "a program that wants post-quantum TLS installs its own provider")]
+fn provider() -> Arc<CryptoProvider> {
+    let installed = CryptoProvider::get_default().cloned();
+    installed.unwrap_or_else(|| Arc::new(rustls::crypto::ring::default_provider()))
 }
 
 fn authorities(file: Option<&Path>) -> Result<RootCertStore> {

@@ -1,0 +1,113 @@
+//! The tests' way to a server that does not lead through the store.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use kvbag_core::store::{Endpoint, StoreUrl};
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection,
+};
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+
+/// A plain connection to one server.
+#[derive(Clone)]
+pub(crate) struct Raw(pub(crate) MultiplexedConnection);
+
+impl Raw {
+    /// Connects to each primary of a URL, taking a cluster's URL to name them all.
+    pub(crate) async fn to_primaries(url: &str) -> anyhow::Result<Vec<Self>> {
+        let url: StoreUrl = url.parse()?;
+        let mut servers = url.servers(6379)?;
+        let mut database = servers.path.clone();
+        if url.scheme() == "redis+sentinel" {
+            let path = database.take().context("no primary is named")?;
+            let (name, rest) = path.split_once('/').unwrap_or((&path, "0"));
+            let mut login = RedisConnectionInfo::default();
+            if let Some(password) = url.options().text("sentinel_password")? {
+                login = login.set_password(password);
+            }
+            let sentinel = Self::connect(&url, &servers.endpoints[0], &login).await?;
+            let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {name}");
+            let (host, port): (String, u16) = sentinel.ask(&question).await?;
+            servers.endpoints = vec![Endpoint::new(host, port)];
+            database = Some(rest.to_owned());
+        }
+        let mut login = RedisConnectionInfo::default().set_db(database.map_or(Ok(0), |n| n.parse())?);
+        if let Some(user) = &servers.user {
+            login = login.set_username(user);
+        }
+        if let Some(password) = &servers.password {
+            login = login.set_password(password.expose());
+        }
+        let mut primaries = Vec::new();
+        for endpoint in &servers.endpoints {
+            primaries.push(Self::connect(&url, endpoint, &login).await?);
+        }
+        Ok(primaries)
+    }
+
+    async fn connect(
+        url: &StoreUrl,
+        server: &Endpoint,
+        login: &RedisConnectionInfo,
+    ) -> anyhow::Result<Self> {
+        let tcp = TcpStream::connect((server.host(), server.port())).await?;
+        let mut roots = rustls::RootCertStore::empty();
+        if let Some(file) = url.options().text("ca_file")? {
+            roots.add_parsable_certificates(CertificateDer::pem_file_iter(file)?.flatten());
+        } else if url.scheme() == "rediss" || url.options().flag("tls")? == Some(true) {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        } else {
+            return Self::over(tcp, login).await;
+        }
+        // Not installed as the default, which would hide whether the store can do without one.
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let name = ServerName::try_from(server.host().to_owned())?;
+        let tls = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
+        Self::over(tls, login).await
+    }
+
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &RedisConnectionInfo,
+    ) -> anyhow::Result<Self> {
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (connection, driver) =
+            MultiplexedConnection::new_with_config(login, stream, config).await?;
+        tokio::spawn(driver);
+        Ok(Self(connection))
+    }
+
+    /// Runs a command whose arguments are the words of `line`.
+    pub(crate) async fn ask<T: FromRedisValue>(&self, line: &str) -> anyhow::Result<T> {
+        let words: Vec<_> = line.split_whitespace().collect();
+        self.send(Cmd::new().arg(words)).await.with_context(|| line.to_owned())
+    }
+
+    pub(crate) async fn send<T: FromRedisValue>(&self, command: &Cmd) -> anyhow::Result<T> {
+        Ok(command.query_async(&mut self.0.clone()).await?)
+    }
+
+    pub(crate) async fn keys_matching(&self, pattern: &str) -> anyhow::Result<Vec<Vec<u8>>> {
+        let (mut cursor, mut keys) = (0_u64, Vec::new());
+        loop {
+            let found: Vec<Vec<u8>>;
+            (cursor, found) = self.ask(&format!("SCAN {cursor} MATCH {pattern} COUNT 1000")).await?;
+            keys.extend(found);
+            if cursor == 0 {
+                keys.sort();
+                keys.dedup();
+                return Ok(keys);
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What is particular to Redis, each case on servers of its own that it may break.
+
+mod cluster;
+mod errors;
+mod faults;
+mod footprint;
+mod plain;
+#[path = "../raw/mod.rs"]
+mod raw;
+mod rig;
+mod settings;
+
+use std::{
+    env,
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+use anyhow::Context;
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::rig::Rig;
+
+const CASE_TIME_LIMIT: Duration = Duration::from_secs(180);
+
+/// Runs each case on the flavours in brackets. Those after `slow` need `--include-ignored`.
+macro_rules! trials {
+    ($($module:ident::$case:ident [$($usual:literal),*] $(slow [$($slow:literal),*])?;)*) => {{
+        let mut trials = Vec::new();
+        $(
+            let name = concat!(stringify!($module), "::", stringify!($case));
+            $(trials.push(trial($usual, name, $module::$case));)*
+            $($(trials.push(trial($slow, name, $module::$case).with_ignored_flag(true));)*)?
+        )*
+        trials
+    }};
+}
+
+fn main() -> ExitCode {
+    kvbag_testbed::faults::act_as_lock_holder_if_asked();
+    let trials = trials! {
+        faults::stale_lock_holders_are_refused ["redis"] slow ["redis-cluster", "valkey"];
+        faults::increments_apply_at_most_once ["redis", "redis-cluster"] slow ["valkey-cluster"];
+        faults::a_handle_outlives_the_death_of_its_primary ["redis-sentinel"]
+            slow ["redis-sentinel-tls", "valkey-sentinel"];
+        faults::a_handle_leaves_a_primary_that_hangs [] slow ["redis-sentinel"];
+        faults::a_handle_leaves_a_demoted_primary_that_still_takes_writes ["redis-sentinel"];
+        faults::a_handle_works_while_the_sentinels_are_down ["redis-sentinel"];
+        faults::a_handle_outlives_a_restart ["redis", "redis-cluster"] slow ["valkey", "redis-tls"];
+        faults::tokens_rise_across_a_restart_that_lost_all_data ["redis"];
+        faults::no_call_fails_after_a_script_flush ["redis", "valkey"] slow ["redis-cluster"];
+        faults::a_scan_fails_rather_than_resume_on_a_restarted_server ["redis"];
+        faults::a_dropped_call_applies_at_most_once_and_leaves_no_stray_reply ["redis"];
+        cluster::batches_follow_slots_that_move_under_them ["redis-cluster"] slow ["valkey-cluster"];
+        cluster::a_half_moved_slot_gives_right_answers_or_none ["redis-cluster", "valkey-cluster"];
+        cluster::a_scan_fails_rather_than_miss_a_slot_that_moved ["redis-cluster"];
+        cluster::a_handle_follows_a_promoted_replica [] slow ["redis-cluster"];
+        cluster::one_seed_that_answers_is_enough ["redis-cluster-tls"];
+        errors::a_server_that_is_down_is_named_at_once ["redis-tls"];
+        errors::a_silent_server_times_out_and_the_handle_recovers ["redis"];
+        errors::a_full_server_refuses_only_what_would_grow ["redis", "valkey"];
+        errors::a_wrong_password_is_named_and_not_shown ["redis-tls", "redis-sentinel-tls"];
+        errors::a_tls_mistake_is_named ["redis-tls"];
+        errors::a_client_certificate_is_presented ["redis-tls"];
+        errors::the_wrong_kind_of_server_is_named ["redis-sentinel"];
+        errors::a_replica_serves_reads_and_refuses_writes ["redis-sentinel"];
+        settings::the_documented_acl_is_enough ["redis", "valkey"] slow ["redis-cluster"];
+        settings::an_evicting_server_has_no_locks_or_groups ["redis"];
+        settings::without_info_eviction_must_be_declared ["redis"];
+        settings::durability_follows_the_settings ["redis", "valkey"];
+        settings::the_largest_value_follows_the_settings ["redis"];
+        footprint::keys_outside_the_prefix_are_never_touched ["redis"];
+        footprint::a_foreign_type_under_the_prefix_is_corrupt ["redis", "valkey"];
+        footprint::a_read_is_one_get_and_a_blind_write_one_set ["redis"];
+        footprint::a_batch_is_pipelined ["redis"];
+        footprint::expiry_leaves_nothing_behind ["redis", "valkey"];
+        footprint::a_group_sheds_its_expired_members ["redis"];
+        footprint::lua_adds_exactly_like_i64 ["redis", "valkey"];
+        plain::strings_are_read_with_their_expiry_and_other_types_counted ["redis", "redis-cluster"];
+    };
+    let mut arguments = Arguments::from_args();
+    // Most of a case's time is spent waiting for a server.
+    arguments.test_threads.get_or_insert(4);
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn trial<F: Future<Output = anyhow::Result<()>>>(
+    flavour: &'static str,
+    name: &str,
+    case: impl FnOnce(Rig) -> F + Send + 'static,
+) -> Trial {
+    Trial::ignorable_test(format!("{name}::{flavour}"), move || {
+        if let Some(reason) = why_absent(flavour) {
+            return Ok(Completion::ignored_with(format!("skipped: {reason}")));
+        }
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            let run = tokio::time::timeout(CASE_TIME_LIMIT, case(Rig::start(flavour).await?));
+            run.await.context("the case did not finish")?
+        });
+        outcome.map(|()| Completion::Completed).map_err(|error| format!("{error:?}").into())
+    })
+}
+
+/// `scripts/servers` would install what is missing, which a plain `cargo test` must not do.
+fn why_absent(flavour: &str) -> Option<&'static str> {
+    if flavour.starts_with("valkey") {
+        let is_wanted = env::var_os("KVBAG_TEST_VALKEY_URL").is_some();
+        return (!is_wanted).then_some("KVBAG_TEST_VALKEY_URL is not set");
+    }
+    let is_installed = Command::new("redis-server").arg("--version").output().is_ok();
+    (!is_installed).then_some("redis-server is not installed; `scripts/servers start redis` does it")
+}

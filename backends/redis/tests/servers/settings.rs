@@ -1,0 +1,122 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use kvbag_core::{
+    Bag, ErrorKind, Guarantee, LockOptions, Ttl,
+    store::{Durability, Eviction},
+};
+use kvbag_redis::{PlainReader, RedisConfig};
+use kvbag_testbed::faults::works_again_within;
+use redis::Value;
+
+use crate::{
+    faults::RECOVERY,
+    rig::{HOUR, Rig, fails, open},
+};
+
+/// Creates the user that the manual describes, with `more` rules after the manual's.
+pub(crate) async fn as_documented_user(rig: &Rig, more: &str) -> Result<RedisConfig> {
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/redis.md"))?;
+    let command = manual.split("```").find_map(|block| block.strip_prefix("text\nACL SETUSER"));
+    let rules = command.context("the manual has no ACL SETUSER")?;
+    for raw in rig.primaries().await? {
+        raw.ask::<()>(&format!("ACL SETUSER {rules} {more}")).await?;
+    }
+    Ok(rig.config()?.with_user("app").with_password("PASSWORD"))
+}
+
+/// Reaches every command that the store and its scripts use.
+pub(crate) async fn use_everything(bag: &Bag) -> Result<()> {
+    works_again_within(bag, RECOVERY).await?;
+    let group = bag.namespace("other")?.group("group")?;
+    group.set("brief", "", Duration::from_millis(1)).await?;
+    group.set("lasting", "", Ttl::Forever).await?;
+    group.set("doomed", "", HOUR).await?;
+    group.touch("doomed", UNIX_EPOCH).await?;
+    ensure!(group.add_or_get("lasting", "", HOUR).await.is_ok());
+    ensure!(bag.scan().into_vec().await?.len() >= 32);
+    ensure!(bag.namespaces().into_vec().await?.contains(&"other".to_owned()));
+    bag.store()?.warnings().await?;
+    bag.namespace("other")?.clear().await?;
+    Ok(bag.clear().await?)
+}
+
+pub(crate) async fn nothing_was_denied(rig: &Rig) -> Result<()> {
+    for raw in rig.primaries().await? {
+        let denials: Vec<Value> = raw.ask("ACL LOG").await?;
+        ensure!(denials.is_empty(), "the server denied {denials:?}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn the_documented_acl_is_enough(rig: Rig) -> Result<()> {
+    let mut config = as_documented_user(&rig, "").await?;
+    if rig.primaries().await?.len() == 1 {
+        config = config.with_database(5);
+    }
+    use_everything(&open(config).await?).await?;
+    nothing_was_denied(&rig).await?;
+
+    let config = as_documented_user(&rig, "").await?.with_prefix("elsewhere:");
+    fails(open(config.clone()).await?.set("key", "", HOUR).await, ErrorKind::InvalidConfig, "NOPERM")?;
+    ensure!(PlainReader::open(config).await.is_ok());
+    Ok(())
+}
+
+async fn warnings(bag: &Bag) -> Result<String> {
+    Ok(bag.store()?.warnings().await?.join("\n"))
+}
+
+pub(crate) async fn an_evicting_server_has_no_locks_or_groups(rig: Rig) -> Result<()> {
+    let (raw, before) = (rig.node(1).await?, rig.open().await?);
+    raw.ask::<()>("CONFIG SET maxmemory-policy volatile-lru").await?;
+    rig.open().await?.require([Guarantee::NonEvicting]).context("no limit, so no eviction")?;
+
+    raw.ask::<()>("CONFIG SET maxmemory 64mb").await?;
+    let bag = open(rig.config()?.with_eviction(Eviction::Never)).await?;
+    ensure!(bag.capabilities().eviction() == Eviction::Possible);
+    fails(bag.try_lock("job", LockOptions::default()).await, ErrorKind::Unsupported, "lock")?;
+    fails(bag.group("group"), ErrorKind::Unsupported, "group")?;
+    bag.set("key", "", HOUR).await?;
+    bag.clear().await?;
+    ensure!(warnings(&before).await?.contains("maxmemory-policy noeviction"));
+    Ok(())
+}
+
+pub(crate) async fn without_info_eviction_must_be_declared(rig: Rig) -> Result<()> {
+    let config = as_documented_user(&rig, "-info -config").await?;
+    let bag = open(config.clone()).await?;
+    let offered = bag.capabilities();
+    ensure!((offered.eviction(), offered.durability()) == (Eviction::Unknown, Durability::Unknown));
+    ensure!(!offered.has_locks() && !offered.has_groups());
+    ensure!(warnings(&bag).await?.contains("evicts=false"));
+    use_everything(&open(config.with_eviction(Eviction::Never)).await?).await
+}
+
+pub(crate) async fn durability_follows_the_settings(rig: Rig) -> Result<()> {
+    let raw = rig.node(1).await?;
+    for (setting, durability, warning) in [
+        (["save", ""], Durability::Volatile, "a restart loses every key"),
+        (["save", "3600 1"], Durability::Buffered, "appendfsync always"),
+        (["appendonly", "yes"], Durability::Buffered, "appendfsync always"),
+        (["appendfsync", "always"], Durability::Synced, ""),
+        (["no-appendfsync-on-rewrite", "yes"], Durability::Buffered, "appendfsync always"),
+    ] {
+        raw.send::<()>(redis::cmd("CONFIG").arg("SET").arg(&setting)).await?;
+        let bag = rig.open().await?;
+        ensure!(bag.capabilities().durability() == durability, "after {setting:?}");
+        let warnings = warnings(&bag).await?;
+        ensure!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{warnings}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn the_largest_value_follows_the_settings(rig: Rig) -> Result<()> {
+    rig.node(1).await?.ask::<()>("CONFIG SET proto-max-bulk-len 1mb").await?;
+    let bag = rig.open().await?;
+    let largest = vec![7; bag.capabilities().max_value_len()];
+    bag.set("key", &largest, HOUR).await?;
+    ensure!(bag.replace("key", &largest, Ttl::Keep).await?.is_applied());
+    ensure!(bag.touch("key", HOUR).await?.is_some());
+    fails(bag.set("key", vec![7; 1 << 20], HOUR).await, ErrorKind::InvalidInput, "1048548")
+}
