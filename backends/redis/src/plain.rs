@@ -75,7 +75,8 @@ impl PlainReader {
         for (key, reply) in position.names.drain(..count).map(Bytes::from).zip(replies) {
             match reply {
                 Ok(Some((value, millis))) => {
-                    let deadline = millis.try_into().map_or(Deadline::NEVER, Deadline::from_unix_millis);
+                    let deadline =
+                        millis.try_into().map_or(Deadline::NEVER, Deadline::from_unix_millis);
                     strings.push(PlainString { key, value: value.into(), deadline });
                 }
                 Ok(None) => {}

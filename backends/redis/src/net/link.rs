@@ -99,8 +99,8 @@ impl Link {
         let hello = self.send(redis::cmd("HELLO").arg(2)).await;
         let hello = hello.map_err(|failure| rejected(server, dialer, "the handshake", failure))?;
         let mut hello: HashMap<String, Value> = read_reply(hello)?;
-        let mut field = |name| hello.remove(name).and_then(|text| read_reply::<String>(text).ok());
-        let [version, mode, role] = ["version", "mode", "role"].map(|name| field(name));
+        let field = |name| hello.remove(name).and_then(|text| read_reply::<String>(text).ok());
+        let [version, mode, role] = ["version", "mode", "role"].map(field);
         let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
         let fault = match (dialer.role, mode.as_deref().unwrap_or_default()) {
             (Role::Sentinel, "sentinel") => return Ok(()),

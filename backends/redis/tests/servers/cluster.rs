@@ -115,7 +115,10 @@ pub(crate) async fn batches_follow_slots_that_move_under_them(rig: Rig) -> Resul
         let mut round = 0;
         while is_moving.load(Relaxed) {
             round += 1;
-            tokio::try_join!(write_and_read(&bag, &keys, round), write_and_read(&group, &keys, round))?;
+            tokio::try_join!(
+                write_and_read(&bag, &keys, round),
+                write_and_read(&group, &keys, round)
+            )?;
             try_join_all((0..8).map(|_| bag.increment("counter", 1, HOUR))).await?;
             ensure!(group.scan().into_vec().await?.len() == keys.len(), "a listing lost members");
         }
@@ -214,7 +217,8 @@ pub(crate) async fn one_seed_that_answers_is_enough(rig: Rig) -> Result<()> {
     let (first, second) = (rig.address(1).await?, rig.address(2).await?);
     let silent = Proxy::start(first).await?;
     silent.go_silent();
-    let url = rig.servers.url().replace(&format!("{first},{second}"), &silent.address().to_string());
+    let url =
+        rig.servers.url().replace(&format!("{first},{second}"), &silent.address().to_string());
     let opening = open(config(&url)?.with_timeout(HOUR));
     let bag = tokio::time::timeout(RECOVERY, opening).await??;
     works_again_within(&bag, RECOVERY).await?;

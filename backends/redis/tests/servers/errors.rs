@@ -92,7 +92,9 @@ pub(crate) async fn a_full_server_refuses_only_what_would_grow(rig: Rig) -> Resu
     ensure!(bag.get("a").await?.is_some_and(|value| value == "1"));
     ensure!(group.scan().into_vec().await?.len() == 5 && bag.scan().into_vec().await?.len() == 5);
     ensure!(bag.add("a", "", HOUR).await?.is_conflict());
-    ensure!(bag.touch("a", Ttl::Forever).await?.is_some() && bag.increment("a", 1, HOUR).await? == 2);
+    ensure!(
+        bag.touch("a", Ttl::Forever).await?.is_some() && bag.increment("a", 1, HOUR).await? == 2
+    );
     ensure!(bag.delete("b").await? && group.delete("b").await?);
     ensure!(bag.take("c").await?.is_some() && group.take("c").await?.is_some());
     ensure!(resource.set(lock.token(), "five").await?.is_applied());
@@ -113,7 +115,8 @@ pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<
     };
     refused(right.clone().with_password("wrong-secret"), cause).await?;
     refused(right.clone().with_user("nobody"), cause).await?;
-    refused(config(&rig.servers.url().replace(":throw-away-secret@", ""))?, "wants a password").await?;
+    refused(config(&rig.servers.url().replace(":throw-away-secret@", ""))?, "wants a password")
+        .await?;
     if let Some((without, _)) = rig.servers.url().split_once("&sentinel_password") {
         refused(right.clone().with_sentinel_password("wrong-secret"), cause).await?;
         refused(config(without)?, "set `sentinel_password`").await?;
@@ -140,7 +143,11 @@ pub(crate) async fn a_tls_mistake_is_named(rig: Rig) -> Result<()> {
     fails(with_ca(tls_file(&rig, "missing.pem")?).await, InvalidConfig, "missing.pem")?;
     fails(with_ca(tls_file(&rig, "node.key")?).await, InvalidConfig, "no PEM certificate")?;
     fails(with_ca(tls_file(&rig, "node.pem")?).await, InvalidConfig, "UnknownIssuer")?;
-    fails(RedisConfig::new("127.0.0.1", port).with_tls().open().await, InvalidConfig, "certificate")?;
+    fails(
+        RedisConfig::new("127.0.0.1", port).with_tls().open().await,
+        InvalidConfig,
+        "certificate",
+    )?;
     fails(RedisConfig::new("127.0.0.1", port).open().await, Unavailable, "may expect TLS")?;
     let by_name = config(&rig.servers.url().replace("127.0.0.1", "localhost"))?;
     fails(by_name.open().await, InvalidConfig, "not valid for name")?;
@@ -158,7 +165,10 @@ pub(crate) async fn a_client_certificate_is_presented(rig: Rig) -> Result<()> {
     ensure!(error.message().to_lowercase().contains("certificate"), "{error}");
 
     let with_key = |key| {
-        anyhow::Ok(rig.config()?.with_client_certificate(tls_file(&rig, "node.pem")?, tls_file(&rig, key)?))
+        anyhow::Ok(
+            rig.config()?
+                .with_client_certificate(tls_file(&rig, "node.pem")?, tls_file(&rig, key)?),
+        )
     };
     fails(with_key("ca.pem")?.open().await, InvalidConfig, "no unencrypted PEM private key")?;
     fails(with_key("ca.key")?.open().await, InvalidConfig, "KeyMismatch")?;
@@ -188,8 +198,10 @@ pub(crate) async fn a_replica_serves_reads_and_refuses_writes(rig: Rig) -> Resul
     rig.open().await?.group("group")?.set("member", "", HOUR).await?;
     let replica = open(config(&rig.run("url", 2).await?)?).await?;
     let group = replica.group("group")?;
-    eventually("the replica lists the member", async || Ok(group.scan().into_vec().await?.len() == 1))
-        .await?;
+    eventually("the replica lists the member", async || {
+        Ok(group.scan().into_vec().await?.len() == 1)
+    })
+    .await?;
     fails(replica.set("key", "", HOUR).await, ReadOnly, "READONLY")?;
     fails(replica.increment("key", 1, HOUR).await, ReadOnly, "READONLY")?;
     let warnings = replica.store()?.warnings().await?.join("\n");

@@ -110,7 +110,8 @@ async fn replicated(rig: &Rig) -> Result<Bag> {
 async fn await_promotion(rig: &Rig) -> Result<()> {
     let (sentinel, port) = (rig.node(3).await?, rig.address(2).await?.port());
     eventually("the sentinel has promoted the replica", async || {
-        let (_, named): (String, u16) = sentinel.ask("SENTINEL GET-MASTER-ADDR-BY-NAME main").await?;
+        let (_, named): (String, u16) =
+            sentinel.ask("SENTINEL GET-MASTER-ADDR-BY-NAME main").await?;
         Ok(named == port)
     })
     .await

@@ -1,25 +1,27 @@
-//! What is particular to Redis, each case on servers of its own that it may break.
+//! The conformance suite on every kind of server, and what is particular to Redis, each such case
+//! on servers of its own that it may break.
 
 mod cluster;
+mod conformance;
 mod errors;
 mod faults;
 mod footprint;
+mod format;
 mod plain;
-#[path = "../raw/mod.rs"]
 mod raw;
 mod rig;
 mod settings;
 
-use std::{
-    env,
-    process::{Command, ExitCode},
-    time::Duration,
-};
+use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Trial};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::rig::Rig;
+
+const CONFORMING: [&str; 4] = ["redis-tls", "redis-sentinel", "redis-cluster", "valkey"];
+const CONFORMING_SLOW: [&str; 3] = ["redis", "valkey-sentinel-tls", "valkey-cluster-tls"];
 
 const CASE_TIME_LIMIT: Duration = Duration::from_secs(180);
 
@@ -38,7 +40,7 @@ macro_rules! trials {
 
 fn main() -> ExitCode {
     kvbag_testbed::faults::act_as_lock_holder_if_asked();
-    let trials = trials! {
+    let mut trials = trials! {
         faults::stale_lock_holders_are_refused ["redis"] slow ["redis-cluster", "valkey"];
         faults::increments_apply_at_most_once ["redis", "redis-cluster"] slow ["valkey-cluster"];
         faults::a_handle_outlives_the_death_of_its_primary ["redis-sentinel"]
@@ -76,11 +78,17 @@ fn main() -> ExitCode {
         footprint::expiry_leaves_nothing_behind ["redis", "valkey"];
         footprint::a_group_sheds_its_expired_members ["redis"];
         footprint::lua_adds_exactly_like_i64 ["redis", "valkey"];
+        format::the_fixture_is_read_whole ["redis", "valkey"] slow ["redis-cluster"];
+        format::writes_give_the_bytes_of_the_fixture ["redis"];
         plain::strings_are_read_with_their_expiry_and_other_types_counted ["redis", "redis-cluster"];
     };
+    trials.extend(conformance::on_the_given_server());
+    trials.extend(CONFORMING.into_iter().flat_map(conformance::on));
+    let slow = CONFORMING_SLOW.into_iter().flat_map(conformance::on);
+    trials.extend(slow.map(|trial| trial.with_ignored_flag(true)));
     let mut arguments = Arguments::from_args();
     // Most of a case's time is spent waiting for a server.
-    arguments.test_threads.get_or_insert(4);
+    arguments.test_threads.get_or_insert(8);
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
@@ -89,26 +97,15 @@ fn trial<F: Future<Output = anyhow::Result<()>>>(
     name: &str,
     case: impl FnOnce(Rig) -> F + Send + 'static,
 ) -> Trial {
-    Trial::ignorable_test(format!("{name}::{flavour}"), move || {
-        if let Some(reason) = why_absent(flavour) {
-            return Ok(Completion::ignored_with(format!("skipped: {reason}")));
-        }
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let outcome = runtime.block_on(async {
+    Trial::test(format!("{name}::{flavour}"), move || {
+        let outcome = runtime()?.block_on(async {
             let run = tokio::time::timeout(CASE_TIME_LIMIT, case(Rig::start(flavour).await?));
             run.await.context("the case did not finish")?
         });
-        outcome.map(|()| Completion::Completed).map_err(|error| format!("{error:?}").into())
+        outcome.map_err(|error| format!("{error:?}").into())
     })
 }
 
-/// `scripts/servers` would install what is missing, which a plain `cargo test` must not do.
-fn why_absent(flavour: &str) -> Option<&'static str> {
-    if flavour.starts_with("valkey") {
-        let is_wanted = env::var_os("KVBAG_TEST_VALKEY_URL").is_some();
-        return (!is_wanted).then_some("KVBAG_TEST_VALKEY_URL is not set");
-    }
-    let is_installed = Command::new("redis-server").arg("--version").output().is_ok();
-    (!is_installed).then_some("redis-server is not installed; `scripts/servers start redis` does it")
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_multi_thread().worker_threads(2).enable_all().build()
 }

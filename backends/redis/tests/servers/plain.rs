@@ -6,7 +6,6 @@ use std::{
 use anyhow::{Result, ensure};
 use kvbag_core::{Bytes, store::Cursor};
 use kvbag_redis::PlainReader;
-use redis::Cmd;
 
 use crate::{
     raw::Raw,
@@ -15,32 +14,22 @@ use crate::{
 
 const FAR_MILLIS: u64 = 4_000_000_000_123;
 
-/// Runs a command on the one primary that does not redirect it.
-async fn plant(primaries: &[Raw], command: &Cmd) -> Result<()> {
-    let mut planted = 0;
-    for raw in primaries {
-        planted += usize::from(raw.send::<()>(command).await.is_ok());
-    }
-    ensure!(planted == 1, "{planted} primaries took a command");
-    Ok(())
-}
-
 pub(crate) async fn strings_are_read_with_their_expiry_and_other_types_counted(
     rig: Rig,
 ) -> Result<()> {
-    let primaries = rig.primaries().await?;
+    let url = rig.servers.url();
     let mut expected = BTreeMap::new();
     let odd_keys = [&b"s:{tag}"[..], b"s:{}{x}", b"s:\xff\0"].map(<[u8]>::to_vec);
     let keys = (0..300).map(|n| format!("s:{n}").into_bytes()).chain(odd_keys);
     for (n, key) in keys.enumerate() {
         let value = vec![0xFE; if n < 8 { 3 << 20 } else { n % 5 }];
         let expiry = (n % 2 == 0).then_some(("PXAT", FAR_MILLIS));
-        plant(&primaries, redis::cmd("SET").arg(&key).arg(&value).arg(expiry)).await?;
+        Raw::plant(url, redis::cmd("SET").arg(&key).arg(&value).arg(expiry)).await?;
         let expires_at = expiry.map(|(_, millis)| UNIX_EPOCH + Duration::from_millis(millis));
         expected.insert(Bytes::from(key), (Bytes::from(value), expires_at));
     }
-    plant(&primaries, redis::cmd("HSET").arg(&["s:hash", "field", "value"])).await?;
-    plant(&primaries, redis::cmd("SET").arg(&["unmatched", "value"])).await?;
+    Raw::plant(url, redis::cmd("HSET").arg(&["s:hash", "field", "value"])).await?;
+    Raw::plant(url, redis::cmd("SET").arg(&["unmatched", "value"])).await?;
     let config = rig.config()?.with_prefix("s:");
     fill(&crate::rig::open(config.clone()).await?, &numbered(20), HOUR).await?;
 
@@ -48,7 +37,8 @@ pub(crate) async fn strings_are_read_with_their_expiry_and_other_types_counted(
     loop {
         // A new reader for each page, as after a crash.
         let cursor = saved.map(|text| text.parse::<Cursor>()).transpose()?;
-        let page = PlainReader::open(config.clone()).await?.page("s:*", cursor.as_ref(), 50).await?;
+        let page =
+            PlainReader::open(config.clone()).await?.page("s:*", cursor.as_ref(), 50).await?;
         let bytes: usize = page.strings().iter().map(|string| string.value().len()).sum();
         ensure!(page.strings().len() <= 50 && bytes < 7 << 20, "a page is too large");
         for string in page.strings() {

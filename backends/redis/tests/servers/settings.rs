@@ -16,7 +16,8 @@ use crate::{
 
 /// Creates the user that the manual describes, with `more` rules after the manual's.
 pub(crate) async fn as_documented_user(rig: &Rig, more: &str) -> Result<RedisConfig> {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/redis.md"))?;
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/redis.md"))?;
     let command = manual.split("```").find_map(|block| block.strip_prefix("text\nACL SETUSER"));
     let rules = command.context("the manual has no ACL SETUSER")?;
     for raw in rig.primaries().await? {
@@ -58,7 +59,11 @@ pub(crate) async fn the_documented_acl_is_enough(rig: Rig) -> Result<()> {
     nothing_was_denied(&rig).await?;
 
     let config = as_documented_user(&rig, "").await?.with_prefix("elsewhere:");
-    fails(open(config.clone()).await?.set("key", "", HOUR).await, ErrorKind::InvalidConfig, "NOPERM")?;
+    fails(
+        open(config.clone()).await?.set("key", "", HOUR).await,
+        ErrorKind::InvalidConfig,
+        "NOPERM",
+    )?;
     ensure!(PlainReader::open(config).await.is_ok());
     Ok(())
 }
@@ -106,7 +111,10 @@ pub(crate) async fn durability_follows_the_settings(rig: Rig) -> Result<()> {
         let bag = rig.open().await?;
         ensure!(bag.capabilities().durability() == durability, "after {setting:?}");
         let warnings = warnings(&bag).await?;
-        ensure!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{warnings}");
+        ensure!(
+            warnings.contains(warning) && warnings.is_empty() == warning.is_empty(),
+            "{warnings}"
+        );
     }
     Ok(())
 }

@@ -36,7 +36,8 @@ impl Raw {
             servers.endpoints = vec![Endpoint::new(host, port)];
             database = Some(rest.to_owned());
         }
-        let mut login = RedisConnectionInfo::default().set_db(database.map_or(Ok(0), |n| n.parse())?);
+        let mut login =
+            RedisConnectionInfo::default().set_db(database.map_or(Ok(0), |n| n.parse())?);
         if let Some(user) = &servers.user {
             login = login.set_username(user);
         }
@@ -48,6 +49,17 @@ impl Raw {
             primaries.push(Self::connect(&url, endpoint, &login).await?);
         }
         Ok(primaries)
+    }
+
+    /// Runs a command on whichever primary does not redirect it.
+    pub(crate) async fn plant(url: &str, command: &Cmd) -> anyhow::Result<()> {
+        for raw in Self::to_primaries(url).await? {
+            match raw.send(command).await {
+                Err(error) if error.to_string().to_uppercase().contains("MOVED") => {}
+                result => return result,
+            }
+        }
+        anyhow::bail!("every primary redirected a command")
     }
 
     async fn connect(
@@ -101,7 +113,8 @@ impl Raw {
         let (mut cursor, mut keys) = (0_u64, Vec::new());
         loop {
             let found: Vec<Vec<u8>>;
-            (cursor, found) = self.ask(&format!("SCAN {cursor} MATCH {pattern} COUNT 1000")).await?;
+            (cursor, found) =
+                self.ask(&format!("SCAN {cursor} MATCH {pattern} COUNT 1000")).await?;
             keys.extend(found);
             if cursor == 0 {
                 keys.sort();

@@ -1,0 +1,86 @@
+//! The conformance suite on each kind of server.
+
+use std::{env, sync::Arc};
+
+use anyhow::{Context, Result};
+use kvbag_conformance::{Case, Fixture, Verdict};
+use kvbag_core::Version;
+use libtest_mimic::{Completion, Trial};
+use tokio::sync::OnceCell;
+
+use crate::{
+    raw::Raw,
+    rig::{Rig, config},
+    runtime,
+};
+
+const URL_VARIABLE: &str = "KVBAG_TEST_REDIS_URL";
+
+/// The suite on a server that the environment names. It may hold someone's data.
+pub(crate) fn on_the_given_server() -> Vec<Trial> {
+    let Ok(url) = env::var(URL_VARIABLE) else {
+        let reason = format!("{URL_VARIABLE} is not set");
+        return vec![Trial::ignorable_test("conformance::given", move || Ok(skipped(&reason)))];
+    };
+    let trial = |case| {
+        let url = url.clone();
+        trial("given", case, async move || fixture(&url).await)
+    };
+    Case::all().map(trial).collect()
+}
+
+/// The suite on one flavour of `scripts/servers`, which the first case starts and the last stops.
+pub(crate) fn on(flavour: &'static str) -> Vec<Trial> {
+    let shared = Arc::new(OnceCell::new());
+    let trial = |case: Case| {
+        let shared = Arc::clone(&shared);
+        trial(flavour, case, async move || {
+            if case.to_string().starts_with("full::") {
+                return fillable(flavour).await;
+            }
+            fixture(shared.get_or_try_init(|| Rig::start(flavour)).await?.servers.url()).await
+        })
+    };
+    Case::all().map(trial).collect()
+}
+
+fn trial(
+    servers: &str,
+    case: Case,
+    fixture: impl AsyncFn() -> Result<Fixture> + Send + 'static,
+) -> Trial {
+    Trial::ignorable_test(format!("conformance::{servers}::{case}"), move || {
+        match runtime()?.block_on(case.run(|| fixture())) {
+            Verdict::Passed => Ok(Completion::Completed),
+            Verdict::Skipped(reason) => Ok(skipped(&reason)),
+            Verdict::Failed(why) => Err(why.into()),
+        }
+    })
+}
+
+fn skipped(reason: &str) -> Completion {
+    Completion::ignored_with(format!("skipped: {reason}"))
+}
+
+async fn fixture(url: &str) -> Result<Fixture> {
+    let prefix = format!("kvbag-test-{}:", Version::generate());
+    let config = config(url)?.with_prefix(&prefix);
+    let (second, again, url) = (config.clone(), config.clone(), url.to_owned());
+    Ok(Fixture::new(config.open().await?)
+        .with_second_handle(move || second.clone().open())
+        .with_reopen(move || again.clone().open())
+        .with_foreign_writer(move |address, bytes| {
+            let tag = crc16::State::<crc16::XMODEM>::calculate(&address);
+            let key = [format!("{prefix}{{{tag:04x}}}r").as_bytes(), &address].concat();
+            let url = url.clone();
+            async move { Raw::plant(&url, redis::cmd("SET").arg(key).arg(bytes)).await }
+        }))
+}
+
+async fn fillable(flavour: &str) -> Result<Fixture> {
+    let rig = Rig::start(flavour).await?;
+    for raw in rig.primaries().await? {
+        raw.ask::<()>("CONFIG SET maxmemory 10mb").await.context("cannot cap the server")?;
+    }
+    Ok(fixture(rig.servers.url()).await?.fillable().with_guard(rig))
+}
