@@ -100,7 +100,8 @@ pub(crate) async fn writes_give_the_bytes_of_the_fixture(rig: Rig) -> Result<()>
 
     raw.ask::<()>("FLUSHDB").await?;
     for (address, entry) in entries {
-        store.put(address, entry.value(), &PutOptions::new(Expiry::at(entry.deadline()))).await?;
+        let options = PutOptions::new(Expiry::at(entry.deadline()));
+        ensure!(store.put(address, entry.value(), &options).await?.outcome().is_applied());
     }
     let written = contents(&raw).await?;
     ensure!(written == expected, "{written:?}");
