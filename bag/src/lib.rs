@@ -29,9 +29,12 @@
 //! | list related entries | [`Bag::group`] |
 //! | exclude other workers | [`Bag::lock`], [`FencedCell`] |
 //! | handle failures | [`ErrorKind`], and [`testing`] to provoke them |
+//! | cache, trace or measure a store | [`layer`] |
+//! | span several sites | [`datacenters`] |
 //! | write a backend | [`store`] |
 
-mod layer;
+pub mod datacenters;
+pub mod layer;
 mod open;
 pub mod testing;
 

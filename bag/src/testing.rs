@@ -7,8 +7,11 @@ pub use kvbag_core::ManualClock;
 use kvbag_core::{ErrorKind, KeyValueStore, Result, store::IntoStore};
 use parking_lot::Mutex;
 
-pub use crate::layer::intercept::Operation;
-use crate::layer::intercept::{Answer, Call, Interceptor, intercepting_store};
+pub use crate::layer::call::Operation;
+use crate::layer::{
+    call::{Answer, Call},
+    intercept::{Interceptor, intercepting_store},
+};
 
 /// A way in which [`Faulty`] makes a call go wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +92,7 @@ impl Interceptor for Faulty {
 
     async fn around<'a, T: Answer>(
         &'a self,
-        call: Call,
+        call: Call<'a>,
         proceed: BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
         let fault = self.script.lock()(call.operation);

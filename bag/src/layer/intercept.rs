@@ -3,65 +3,9 @@
 use std::{fmt, sync::Arc};
 
 use futures::future::BoxFuture;
-use kvbag_core::{
-    Entry, KeyValueStore, Outcome, Result,
-    store::{Capabilities, Counter, DeleteResult, Lease, Page, PutResult, Stamp},
-};
+use kvbag_core::{KeyValueStore, Result, store::Capabilities};
 
-/// A method of [`KeyValueStore`] that reaches stored data. A batch counts as its single form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Operation {
-    /// `get` and `get_many`.
-    Get,
-    /// `put` and `put_many`: every `set`, `add`, `replace` and `cas`.
-    Put,
-    /// `delete` and `delete_many`.
-    Delete,
-    /// `scan`.
-    Scan,
-    /// `touch` and `touch_many`.
-    Touch,
-    /// `increment`.
-    Increment,
-    /// `take`.
-    Take,
-    /// `clear`.
-    Clear,
-    /// `acquire` of a lock.
-    Acquire,
-    /// `renew` of a lock.
-    Renew,
-    /// `release` of a lock.
-    Release,
-}
-
-impl Operation {
-    /// Whether the operation may change the store.
-    pub fn is_write(self) -> bool {
-        !matches!(self, Self::Get | Self::Scan)
-    }
-}
-
-/// What an interceptor is told of a call.
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    pub(crate) operation: Operation,
-}
-
-/// What a store answers to a call.
-pub(crate) trait Answer: Send + 'static {}
-
-impl Answer for () {}
-impl Answer for Counter {}
-impl Answer for DeleteResult {}
-impl Answer for Option<Entry> {}
-impl Answer for Option<Stamp> {}
-impl Answer for Outcome<()> {}
-impl Answer for Outcome<Lease> {}
-impl Answer for Page {}
-impl Answer for PutResult {}
-impl<T: Answer> Answer for Vec<Result<T>> {}
+use super::call::{Answer, Call};
 
 /// A layer that passes each call on unchanged, or not at all. See [`intercepting_store`].
 pub(crate) trait Interceptor: fmt::Debug + Send + Sync + 'static {
@@ -70,7 +14,7 @@ pub(crate) trait Interceptor: fmt::Debug + Send + Sync + 'static {
     /// Runs `proceed`, which does nothing until it is polled, at most once.
     fn around<'a, T: Answer>(
         &'a self,
-        call: Call,
+        call: Call<'a>,
         proceed: BoxFuture<'a, Result<T>>,
     ) -> impl Future<Output = Result<T>> + Send + 'a;
 
@@ -84,15 +28,14 @@ pub(crate) trait Interceptor: fmt::Debug + Send + Sync + 'static {
     }
 }
 
-/// Passes a batch of `len` items through `layer`. If the layer fails it, each item has failed.
+/// Passes a batch through `layer`. If the layer fails it, each item has failed.
 pub(crate) async fn around_batch<'a, T: Answer + Clone>(
     layer: &'a impl Interceptor,
-    call: Call,
-    len: usize,
+    call: Call<'a>,
     proceed: BoxFuture<'a, Vec<Result<T>>>,
 ) -> Vec<Result<T>> {
     let answers = layer.around(call, Box::pin(async { Ok(proceed.await) })).await;
-    answers.unwrap_or_else(|error| vec![Err(error); len])
+    answers.unwrap_or_else(|error| vec![Err(error); call.items])
 }
 
 /// Implements [`KeyValueStore`] for an [`Interceptor`]. A blanket implementation would break the
@@ -103,7 +46,10 @@ macro_rules! intercepting_store {
             use std::time::SystemTime;
 
             use kvbag_core::{Entry, Outcome, Result, store::*};
-            use $crate::layer::intercept::{Call, Interceptor, Operation::*, around_batch};
+            use $crate::layer::{
+                call::{Call, Operation::*},
+                intercept::{Interceptor, around_batch},
+            };
 
             #[async_trait]
             #[deny(clippy::missing_trait_methods)]
@@ -113,7 +59,7 @@ macro_rules! intercepting_store {
                 }
 
                 async fn get(&self, at: Address<'_>, how: &GetOptions) -> Result<Option<Entry>> {
-                    self.around(Call { operation: Get }, self.inner().get(at, how)).await
+                    self.around(Call::on(Get, at), self.inner().get(at, how)).await
                 }
 
                 async fn put(
@@ -122,7 +68,7 @@ macro_rules! intercepting_store {
                     value: &[u8],
                     how: &PutOptions,
                 ) -> Result<PutResult> {
-                    self.around(Call { operation: Put }, self.inner().put(at, value, how)).await
+                    self.around(Call::on(Put, at), self.inner().put(at, value, how)).await
                 }
 
                 async fn delete(
@@ -130,15 +76,15 @@ macro_rules! intercepting_store {
                     at: Address<'_>,
                     how: &DeleteOptions,
                 ) -> Result<DeleteResult> {
-                    self.around(Call { operation: Delete }, self.inner().delete(at, how)).await
+                    self.around(Call::on(Delete, at), self.inner().delete(at, how)).await
                 }
 
                 async fn scan(&self, target: ScanTarget<'_>, how: &ScanOptions) -> Result<Page> {
-                    self.around(Call { operation: Scan }, self.inner().scan(target, how)).await
+                    self.around(Call::to_scan(target), self.inner().scan(target, how)).await
                 }
 
                 async fn touch(&self, at: Address<'_>, expiry: Expiry) -> Result<Option<Stamp>> {
-                    self.around(Call { operation: Touch }, self.inner().touch(at, expiry)).await
+                    self.around(Call::on(Touch, at), self.inner().touch(at, expiry)).await
                 }
 
                 async fn increment(
@@ -146,16 +92,15 @@ macro_rules! intercepting_store {
                     at: Address<'_>,
                     how: &IncrementOptions,
                 ) -> Result<Counter> {
-                    self.around(Call { operation: Increment }, self.inner().increment(at, how))
-                        .await
+                    self.around(Call::on(Increment, at), self.inner().increment(at, how)).await
                 }
 
                 async fn take(&self, at: Address<'_>) -> Result<Option<Entry>> {
-                    self.around(Call { operation: Take }, self.inner().take(at)).await
+                    self.around(Call::on(Take, at), self.inner().take(at)).await
                 }
 
                 async fn clear(&self, namespace: &str) -> Result<()> {
-                    self.around(Call { operation: Clear }, self.inner().clear(namespace)).await
+                    self.around(Call::to_clear(namespace), self.inner().clear(namespace)).await
                 }
 
                 async fn get_many(
@@ -164,7 +109,7 @@ macro_rules! intercepting_store {
                     how: &GetOptions,
                 ) -> Vec<Result<Option<Entry>>> {
                     let proceed = self.inner().get_many(at, how);
-                    around_batch(self, Call { operation: Get }, at.len(), proceed).await
+                    around_batch(self, Call::on_batch(Get, at.iter().copied()), proceed).await
                 }
 
                 async fn put_many(
@@ -173,7 +118,8 @@ macro_rules! intercepting_store {
                     how: &PutOptions,
                 ) -> Vec<Result<PutResult>> {
                     let proceed = self.inner().put_many(items, how);
-                    around_batch(self, Call { operation: Put }, items.len(), proceed).await
+                    let call = Call::on_batch(Put, items.iter().map(|item| item.0));
+                    around_batch(self, call, proceed).await
                 }
 
                 async fn delete_many(
@@ -182,7 +128,7 @@ macro_rules! intercepting_store {
                     how: &DeleteOptions,
                 ) -> Vec<Result<DeleteResult>> {
                     let proceed = self.inner().delete_many(at, how);
-                    around_batch(self, Call { operation: Delete }, at.len(), proceed).await
+                    around_batch(self, Call::on_batch(Delete, at.iter().copied()), proceed).await
                 }
 
                 async fn touch_many(
@@ -191,7 +137,7 @@ macro_rules! intercepting_store {
                     expiry: Expiry,
                 ) -> Vec<Result<Option<Stamp>>> {
                     let proceed = self.inner().touch_many(at, expiry);
-                    around_batch(self, Call { operation: Touch }, at.len(), proceed).await
+                    around_batch(self, Call::on_batch(Touch, at.iter().copied()), proceed).await
                 }
 
                 async fn acquire(
@@ -199,7 +145,7 @@ macro_rules! intercepting_store {
                     at: Address<'_>,
                     how: &LeaseOptions,
                 ) -> Result<Outcome<Lease>> {
-                    self.around(Call { operation: Acquire }, self.inner().acquire(at, how)).await
+                    self.around(Call::on(Acquire, at), self.inner().acquire(at, how)).await
                 }
 
                 async fn renew(
@@ -207,11 +153,11 @@ macro_rules! intercepting_store {
                     at: Address<'_>,
                     how: &LeaseOptions,
                 ) -> Result<Outcome<Lease>> {
-                    self.around(Call { operation: Renew }, self.inner().renew(at, how)).await
+                    self.around(Call::on(Renew, at), self.inner().renew(at, how)).await
                 }
 
                 async fn release(&self, at: Address<'_>, owner: Owner) -> Result<Outcome<()>> {
-                    self.around(Call { operation: Release }, self.inner().release(at, owner)).await
+                    self.around(Call::on(Release, at), self.inner().release(at, owner)).await
                 }
 
                 fn now(&self) -> SystemTime {

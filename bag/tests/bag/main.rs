@@ -2,14 +2,19 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod affinity;
 mod closing;
+mod datacenters;
 mod decoders;
 mod limits;
 mod locks;
 mod merging;
+#[cfg(all(feature = "metrics", feature = "tracing"))]
+mod observing;
 mod opening;
 mod outages;
 mod policy;
+mod tiered;
 mod typed;
 
 use std::{

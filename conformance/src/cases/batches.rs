@@ -16,7 +16,9 @@ cases![
 ];
 
 async fn a_batch_gives_one_result_for_each_key_in_order(cx: &Context) -> Result<()> {
-    let (bag, keys) = (cx.bag()?, numbered(300));
+    let (bag, mut keys) = (cx.bag()?, numbered(300));
+    // Out of byte order, which a store may be tempted to answer in.
+    keys.reverse();
     let is_set = |index: usize| index % 3 != 1;
     let written = keys.iter().enumerate().filter(|&(index, _)| is_set(index));
     let written: Vec<_> = written.map(|(_, key)| (key, key)).collect();

@@ -1,0 +1,130 @@
+//! A handle's lease on writing.
+//!
+//! A write starts only within a lease of a read that found this data centre to be the primary,
+//! and is acknowledged only within a request timeout after that lease. Leases count from before
+//! the read was sent. So a lease and a request timeout after a demotion, every write that will
+//! ever be acknowledged here has been.
+
+use std::{sync::Arc, time::Duration};
+
+use kvbag_core::{Error, ErrorKind, KeyValueStore, Result};
+use parking_lot::RwLock;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::record::{self, Status, Timing};
+
+const READS_PER_LEASE: u32 = 3;
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    pub(super) name: String,
+    pub(super) store: Arc<dyn KeyValueStore>,
+    view: RwLock<View>,
+}
+
+#[derive(Debug)]
+struct View {
+    status: Option<Status>,
+    /// When the read that gave `status` was sent.
+    read_at: Instant,
+    /// Outlasts a demotion, for the writes that are under way.
+    last_term: Option<Term>,
+}
+
+/// A stretch of being the primary.
+#[derive(Clone, Copy, Debug)]
+struct Term {
+    epoch: u64,
+    acknowledge_until: Instant,
+}
+
+impl Gate {
+    pub(super) fn new(name: String, store: Arc<dyn KeyValueStore>) -> Self {
+        let view = View { status: None, read_at: Instant::now(), last_term: None };
+        Self { name, store, view: RwLock::new(view) }
+    }
+
+    pub(super) async fn refresh(&self) -> Result<Option<Status>> {
+        let read_at = Instant::now();
+        let status = record::read(&*self.store).await?.map(|(status, _)| status);
+        let mut view = self.view.write();
+        if read_at >= view.read_at {
+            if let Some(own) = status.as_ref().filter(|status| self.is_primary_in(status)) {
+                let timing = own.timing();
+                let acknowledge_until = read_at + timing.lease() + timing.request_timeout();
+                view.last_term = Some(Term { epoch: own.epoch(), acknowledge_until });
+            }
+            (view.status, view.read_at) = (status.clone(), read_at);
+        }
+        Ok(status)
+    }
+
+    pub(super) async fn keep_refreshing(self: Arc<Self>) {
+        let mut last = Instant::now();
+        loop {
+            let lease = self.lease();
+            sleep_until(last + lease / READS_PER_LEASE).await;
+            last = Instant::now();
+            // An answer that takes longer than a lease would grant nothing.
+            if let Ok(Err(error)) = timeout(lease, self.refresh()).await {
+                tracing::warn!(datacenter = self.name, %error, "could not read who the primary is");
+            }
+        }
+    }
+
+    /// Runs a write if the lease allows one to start.
+    pub(super) async fn guard<T>(
+        &self,
+        mut write: impl Future<Output = Result<T>> + Unpin,
+    ) -> Result<T> {
+        let mut term = self.admit()?;
+        loop {
+            let finished = timeout_at(term.acknowledge_until, &mut write).await;
+            let renewed = self.view.read().last_term.filter(|last| last.epoch == term.epoch);
+            term = renewed.unwrap_or(term);
+            if Instant::now() >= term.acknowledge_until {
+                return Err(ErrorKind::Indeterminate.because(format!(
+                    "the write was still under way when the lease of data centre {:?} ended",
+                    self.name
+                )));
+            }
+            if let Ok(result) = finished {
+                return result;
+            }
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.open_term(&self.view.read()).is_some()
+    }
+
+    fn admit(&self) -> Result<Term> {
+        let view = self.view.read();
+        self.open_term(&view).ok_or_else(|| self.refusal(view.status.as_ref()))
+    }
+
+    fn open_term(&self, view: &View) -> Option<Term> {
+        let own = view.status.as_ref().filter(|status| self.is_primary_in(status))?;
+        view.last_term.filter(|_| view.read_at.elapsed() < own.timing().lease())
+    }
+
+    pub(super) fn refusal(&self, status: Option<&Status>) -> Error {
+        let name = &self.name;
+        ErrorKind::ReadOnly.because(match status.map(|known| (&known.holder, known.successor())) {
+            None => "no data centre has been designated the primary".to_owned(),
+            Some((old, Some(new))) => format!("the primary is moving from {old:?} to {new:?}"),
+            Some((primary, None)) if primary == name => {
+                format!("the store has not confirmed lately that {name:?} is still the primary")
+            }
+            Some((primary, None)) => format!("{name:?} is a secondary; the primary is {primary:?}"),
+        })
+    }
+
+    fn is_primary_in(&self, status: &Status) -> bool {
+        status.primary() == Some(&self.name)
+    }
+
+    fn lease(&self) -> Duration {
+        self.view.read().status.as_ref().map_or_else(Timing::default, Status::timing).lease()
+    }
+}

@@ -1,0 +1,83 @@
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use kvbag_core::{
+    ErrorKind, KeyValueStore, Result,
+    limits::MAX_NAMESPACE_LEN,
+    store::{Capabilities, IntoStore, StoreUrl},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Status, gate::Gate};
+use crate::layer::{
+    call::{Answer, Call},
+    intercept::{Interceptor, intercepting_store},
+};
+
+/// A layer that takes writes and locks only while its data centre is the primary.
+///
+/// Anywhere else they fail as [`ReadOnly`](ErrorKind::ReadOnly), with a message that names the
+/// primary, and reads are local, so they can lag. The layer follows a switch-over by itself.
+/// Clones share their state.
+#[derive(Clone, Debug)]
+pub struct Datacenter {
+    pub(super) gate: Arc<Gate>,
+    refresher: Arc<AbortOnDropHandle<()>>,
+}
+
+impl Datacenter {
+    /// Opens a `cassandra://` URL, as the data centre that it names.
+    pub async fn open(url: &str) -> Result<Self> {
+        let name = url.parse::<StoreUrl>()?.options().text("datacenter")?.ok_or_else(|| {
+            ErrorKind::InvalidConfig.because("the URL names no data centre, as in ?datacenter=dc1")
+        })?;
+        Self::new(&name, crate::open_store(url).await?).await
+    }
+
+    /// Wraps a store that sends all its requests to the data centre `name`.
+    pub async fn new(name: &str, store: impl IntoStore) -> Result<Self> {
+        if !(1..=MAX_NAMESPACE_LEN).contains(&name.len()) {
+            return Err(ErrorKind::InvalidConfig
+                .because(format!("a data centre's name is 1 to {MAX_NAMESPACE_LEN} bytes long")));
+        }
+        let gate = Arc::new(Gate::new(name.to_owned(), store.into_store()));
+        gate.refresh().await?;
+        let refresher = tokio::spawn(Arc::clone(&gate).keep_refreshing());
+        Ok(Self { gate, refresher: Arc::new(AbortOnDropHandle::new(refresher)) })
+    }
+
+    /// This data centre's name.
+    pub fn name(&self) -> &str {
+        &self.gate.name
+    }
+
+    /// Reads this data centre's copy of the record. `None` until a primary is
+    /// [designated](Self::designate).
+    pub async fn status(&self) -> Result<Option<Status>> {
+        self.gate.refresh().await
+    }
+}
+
+impl Interceptor for Datacenter {
+    fn inner(&self) -> &Arc<dyn KeyValueStore> {
+        &self.gate.store
+    }
+
+    async fn around<'a, T: Answer>(
+        &'a self,
+        call: Call<'a>,
+        proceed: BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        if call.operation.is_write() { self.gate.guard(proceed).await } else { proceed.await }
+    }
+
+    fn adjust(&self, capabilities: Capabilities) -> Capabilities {
+        capabilities.with_writable(capabilities.is_writable() && self.gate.is_open())
+    }
+
+    async fn stop(&self) {
+        self.refresher.abort();
+    }
+}
+
+intercepting_store!(Datacenter);

@@ -1,0 +1,180 @@
+//! The stored record that names the primary.
+
+use std::time::Duration;
+
+use kvbag_core::{
+    Condition, ErrorKind, KeyValueStore, Result, Version,
+    store::{Address, Deadline, Expiry, GetOptions, PutOptions, ROOT_NAMESPACE, Space},
+};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u8 = 1;
+const SHORTEST: Duration = Duration::from_millis(100);
+const LONGEST: Duration = Duration::from_secs(3600);
+
+/// The two waits of a switch-over. They are stored with the primary's name, so that all agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Timing {
+    lease: Duration,
+    request_timeout: Duration,
+}
+
+/// A lease of 3 s and a request timeout of 10 s.
+impl Default for Timing {
+    fn default() -> Self {
+        Self { lease: Duration::from_secs(3), request_timeout: Duration::from_secs(10) }
+    }
+}
+
+impl Timing {
+    /// Sets [`lease`](Self::lease), to between 100 ms and an hour.
+    pub fn with_lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Sets [`request_timeout`](Self::request_timeout), to between 100 ms and an hour.
+    pub fn with_request_timeout(self, request_timeout: Duration) -> Self {
+        Self { request_timeout, ..self }
+    }
+
+    /// How long a handle may start writes after it has read that its data centre is the primary.
+    /// It reads again three times in a lease.
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    /// How long after the lease a write may still be acknowledged. Give it the store's timeout.
+    pub fn request_timeout(&self) -> Duration {
+        self.request_timeout
+    }
+
+    pub(super) fn is_within_limits(self) -> bool {
+        [self.lease, self.request_timeout].iter().all(|wait| (SHORTEST..=LONGEST).contains(wait))
+    }
+}
+
+/// Which data centre takes writes, as the store has it on record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    epoch: u64,
+    /// The primary or, during a switch, the one that was.
+    pub(super) holder: String,
+    successor: Option<String>,
+    timing: Timing,
+}
+
+/// What follows the format byte, in postcard.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    epoch: u64,
+    holder: &'a str,
+    successor: Option<&'a str>,
+    lease: Duration,
+    request_timeout: Duration,
+}
+
+impl Status {
+    /// The data centre that takes writes. `None` during a switch-over.
+    pub fn primary(&self) -> Option<&str> {
+        self.successor.is_none().then_some(&self.holder)
+    }
+
+    /// During a switch-over, the data centre that is to become the primary.
+    pub fn successor(&self) -> Option<&str> {
+        self.successor.as_deref()
+    }
+
+    /// Rises with every demotion and promotion.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The waits that all handles keep to.
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    pub(super) fn first(primary: &str, timing: Timing) -> Self {
+        Self { epoch: 1, holder: primary.to_owned(), successor: None, timing }
+    }
+
+    pub(super) fn demoted_for(&self, successor: &str) -> Self {
+        Self { successor: Some(successor.to_owned()), ..self.promoting(&self.holder) }
+    }
+
+    pub(super) fn promoting(&self, primary: &str) -> Self {
+        Self { epoch: self.epoch.saturating_add(1), ..Self::first(primary, self.timing) }
+    }
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        let Self { epoch, ref holder, timing: Timing { lease, request_timeout }, .. } = *self;
+        let stored = Stored { epoch, holder, successor: self.successor(), lease, request_timeout };
+        postcard::to_stdvec(&(FORMAT, stored))
+            .map_err(|error| ErrorKind::InvalidInput.because(error.to_string()))
+    }
+
+    fn decode(encoded: &[u8]) -> Result<Self> {
+        let parse = || {
+            let Stored { epoch, holder, successor, lease, request_timeout } =
+                postcard::from_bytes(encoded.strip_prefix(&[FORMAT])?).ok()?;
+            let (holder, successor) = (holder.to_owned(), successor.map(str::to_owned));
+            let timing = Timing { lease, request_timeout };
+            timing.is_within_limits().then_some(Self { epoch, holder, successor, timing })
+        };
+        parse().ok_or_else(|| {
+            ErrorKind::Corrupt.because("the record of the primary is in an unknown format")
+        })
+    }
+}
+
+/// In the lock space, where it is never evicted or cleared and no `Bag` can name it.
+fn address() -> Result<Address<'static>> {
+    Address::new(ROOT_NAMESPACE, Space::Locks, b"datacenters")
+}
+
+pub(super) async fn read(store: &dyn KeyValueStore) -> Result<Option<(Status, Version)>> {
+    let entry = store.get(address()?, &GetOptions::default()).await?;
+    entry.map(|entry| Ok((Status::decode(entry.value())?, entry.version()))).transpose()
+}
+
+/// Replaces the record of version `last`, or makes the first.
+pub(super) async fn write(
+    store: &dyn KeyValueStore,
+    last: Option<Version>,
+    status: &Status,
+) -> Result<Version> {
+    let condition = last.map_or(Condition::IfAbsent, Condition::IfVersion);
+    let options = PutOptions::new(Expiry::at(Deadline::NEVER)).with_condition(condition);
+    let written = store.put(address()?, &status.encode()?, &options).await?.outcome().applied();
+    written.map(|stamp| stamp.version()).ok_or_else(|| {
+        ErrorKind::Contention.because("someone else changed the record of the primary meanwhile")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_1_reads_whole() {
+        let stored = b"\x01\x02\x04east\x01\x04west\x03\x00\x0a\x00";
+        let status = Status::first("east", Timing::default()).demoted_for("west");
+        assert_eq!(Status::decode(stored).unwrap(), status);
+        assert_eq!(status.encode().unwrap(), stored);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_bytes_are_a_record_or_corrupt(rest in vec(prop_oneof![0..4_u8, any::<u8>()], 0..40)) {
+            match Status::decode(&[&[FORMAT], &rest[..]].concat()) {
+                Ok(status) => prop_assert_eq!(Status::decode(&status.encode()?)?, status),
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::Corrupt),
+            }
+        }
+    }
+}

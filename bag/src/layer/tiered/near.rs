@@ -1,0 +1,89 @@
+//! The copies in the near cache, and which of them still count.
+
+use std::{
+    iter,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use kvbag_core::{
+    Entry, KeyValueStore, Version,
+    store::{Address, Deadline, Expiry, GetOptions, PutOptions, Stamp},
+};
+
+/// A write also voids the copies of the other addresses on its stripe.
+const STRIPES: usize = 1 << 16;
+
+/// Copies are voided by counting writes, not by deleting: that cannot fail, be dropped halfway or
+/// lose a race with a slow reader's fill.
+pub(super) struct Near {
+    pub(super) store: Arc<dyn KeyValueStore>,
+    pub(super) max_staleness: Duration,
+    /// Counts clears. It starts at random, so that nothing already in the store passes for a copy.
+    era: AtomicU64,
+    writes: Box<[AtomicU32]>,
+    hasher: ahash::RandomState,
+}
+
+/// Taken before the shared store is read, it dates the copy that is made afterwards.
+pub(super) struct Ticket {
+    mark: u64,
+    good_until: Deadline,
+}
+
+impl Near {
+    pub(super) fn new(store: Arc<dyn KeyValueStore>, max_staleness: Duration) -> Self {
+        let hasher = ahash::RandomState::new();
+        let era = AtomicU64::new(hasher.hash_one(Version::generate()));
+        let writes = iter::repeat_with(AtomicU32::default).take(STRIPES).collect();
+        Self { store, max_staleness, era, writes, hasher }
+    }
+
+    pub(super) fn void(&self, address: Address<'_>) {
+        self.stripe(address).fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(super) fn void_all(&self) {
+        self.era.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// The copy of an entry that is live at the shared store's `now`. A failing cache misses.
+    pub(super) async fn find(&self, address: Address<'_>, now: SystemTime) -> Option<Entry> {
+        let copy = self.store.get(address, &GetOptions::default()).await.ok()??.into_value();
+        let rest = copy.strip_prefix(&self.mark(address).to_be_bytes())?;
+        let (&version, rest) = rest.split_first_chunk()?;
+        let (&deadline, value) = rest.split_first_chunk()?;
+        let deadline = Deadline::from_unix_millis(u64::from_be_bytes(deadline));
+        let stamp = Stamp::new(Version::from_bytes(version), deadline);
+        Some(Entry::new(copy.slice_ref(value), stamp)).filter(|entry| entry.is_live(now))
+    }
+
+    pub(super) fn ticket(&self, address: Address<'_>) -> Ticket {
+        // Deadlines round up to a millisecond, and the bound must not.
+        let life = self.max_staleness.saturating_sub(Duration::from_millis(1));
+        let good_until = self.store.now().checked_add(life).map_or(Deadline::NEVER, Deadline::at);
+        Ticket { mark: self.mark(address), good_until }
+    }
+
+    pub(super) async fn keep(&self, address: Address<'_>, entry: &Entry, ticket: Ticket) {
+        let (mark, version) = (ticket.mark.to_be_bytes(), entry.version().to_bytes());
+        let deadline = entry.deadline().unix_millis().to_be_bytes();
+        let copy = [&mark[..], &version, &deadline, entry.value()].concat();
+        let options = PutOptions::new(Expiry::at(ticket.good_until.min(entry.deadline())));
+        // A copy that does not fit costs the next reader a trip, and nothing else.
+        let _ = self.store.put(address, &copy, &options).await;
+    }
+
+    /// Changes whenever the address is voided.
+    fn mark(&self, address: Address<'_>) -> u64 {
+        let writes = self.stripe(address).load(Ordering::SeqCst);
+        self.era.load(Ordering::SeqCst).wrapping_add(writes.into())
+    }
+
+    fn stripe(&self, address: Address<'_>) -> &AtomicU32 {
+        &self.writes[self.hasher.hash_one(address) as usize % STRIPES]
+    }
+}
