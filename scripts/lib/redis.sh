@@ -36,13 +36,22 @@ redis_install() {
         server=redis-server cli=redis-cli
         return
     fi
+    server=valkey-server cli=valkey-cli
+    command -v "$server" >/dev/null && command -v "$cli" >/dev/null && return
     # Called by path: the directory also has redis-* names, which must stay off PATH.
     local home=${XDG_CACHE_HOME:-$HOME/.cache}/kvbag/valkey
-    server=$home/bin/valkey-server cli=$home/bin/valkey-cli
-    [[ -x $server ]] && return
+    server=$home/bin/$server cli=$home/bin/$cli
+    [[ -f $home/installed ]] || one_at_a_time redis_fetch_valkey "$home"
+}
+
+redis_fetch_valkey() {
+    [[ -f $1/installed ]] && return
     command -v micromamba >/dev/null ||
-        die "micromamba is missing: it installs Valkey from conda-forge into $home"
-    micromamba create -q -y -p "$home" -c conda-forge valkey-server >&2
+        die "Valkey is missing: put it on PATH, or install micromamba, which fetches it into $1"
+    rm -rf "$1"
+    micromamba create -q -y -p "$1" -c conda-forge valkey-server >&2 ||
+        die "could not install Valkey"
+    touch "$1/installed"
 }
 
 redis_start() {

@@ -2,7 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use kvbag_core::{
     Error, ErrorKind, Result,
-    store::{Endpoint, Eviction, Password, Servers, StoreUrl},
+    store::{Endpoint, Eviction, Password},
 };
 
 use crate::RedisStore;
@@ -73,7 +73,7 @@ impl RedisConfig {
         Self::of(Topology::Cluster, nodes.into_iter().collect())
     }
 
-    fn of(topology: Topology, endpoints: Vec<Endpoint>) -> Self {
+    pub(crate) fn of(topology: Topology, endpoints: Vec<Endpoint>) -> Self {
         Self {
             topology,
             endpoints,
@@ -85,73 +85,6 @@ impl RedisConfig {
             prefix: "kvbag:".to_owned(),
             eviction: Eviction::Unknown,
         }
-    }
-
-    /// Reads a URL of one of these forms:
-    ///
-    /// - `redis://[user:password@]host[:6379][/database]`, or `rediss://` for TLS
-    /// - `redis+sentinel://[user:password@]host[:26379][,host…]/primary[/database]`
-    /// - `redis+cluster://[user:password@]host[:6379][,host…]`
-    ///
-    /// The options are `prefix`, `timeout`, `evicts`, `tls`, `ca_file`, `cert_file` and
-    /// `key_file`, and for Sentinel also `sentinel_user` and `sentinel_password`.
-    pub fn from_url(url: &StoreUrl) -> Result<Self> {
-        let mut config = Self::from_location(url)?;
-        let mut options = url.options();
-        config.prefix = options.text("prefix")?.unwrap_or(config.prefix);
-        config.timeout = options.duration("timeout")?.unwrap_or(config.timeout);
-        config.eviction = match options.flag("evicts")? {
-            Some(true) => Eviction::Possible,
-            Some(false) => Eviction::Never,
-            None => Eviction::Unknown,
-        };
-        let tls = options.flag("tls")?;
-        if tls == Some(true) || url.scheme() == "rediss" {
-            config = config.with_tls();
-        }
-        if let Some(file) = options.text("ca_file")? {
-            config = config.with_ca_file(file);
-        }
-        match (options.text("cert_file")?, options.text("key_file")?) {
-            (Some(certificate), Some(key)) => {
-                config = config.with_client_certificate(certificate, key);
-            }
-            (None, None) => {}
-            _ => return Err(invalid("`cert_file` and `key_file` go together")),
-        }
-        if tls == Some(false) && config.tls.is_some() {
-            return Err(invalid("`tls=false` contradicts rediss:// and the certificate options"));
-        }
-        if matches!(config.topology, Topology::Sentinel { .. }) {
-            config.sentinel_login = Login {
-                user: options.text("sentinel_user")?,
-                password: options.text("sentinel_password")?.map(Password::new),
-            };
-        }
-        options.finish()?;
-        config.check()?;
-        Ok(config)
-    }
-
-    fn from_location(url: &StoreUrl) -> Result<Self> {
-        let is_sentinel = url.scheme() == "redis+sentinel";
-        let Servers { user, password, endpoints, path, .. } =
-            url.servers(if is_sentinel { 26379 } else { 6379 })?;
-        let path = path.as_deref().unwrap_or_default().trim_end_matches('/');
-        let (topology, database) = match url.scheme() {
-            "redis" | "rediss" => (Topology::Standalone, path),
-            "redis+cluster" => (Topology::Cluster, path),
-            "redis+sentinel" => {
-                let (primary, database) = path.split_once('/').unwrap_or((path, ""));
-                (Topology::Sentinel { primary: primary.to_owned() }, database)
-            }
-            other => return Err(invalid(&format!("{other}:// is not a Redis URL"))),
-        };
-        let database = match database {
-            "" => 0,
-            text => text.parse().map_err(|_| invalid("the URL's database must be a number"))?,
-        };
-        Ok(Self { login: Login { user, password }, database, ..Self::of(topology, endpoints) })
     }
 
     /// Logs in as this ACL user.
@@ -253,71 +186,6 @@ impl RedisConfig {
     }
 }
 
-fn invalid(message: &str) -> Error {
+pub(crate) fn invalid(message: &str) -> Error {
     ErrorKind::InvalidConfig.because(message)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(url: &str) -> Result<RedisConfig> {
-        RedisConfig::from_url(&url.parse()?)
-    }
-
-    #[test]
-    fn a_url_says_what_the_builder_says() {
-        assert_eq!(parse("redis://db/").unwrap(), RedisConfig::new("db", 6379));
-        assert_eq!(
-            parse("rediss://me:p%40ss@[::1]:7/3?prefix=a:&timeout=250ms&evicts=false").unwrap(),
-            RedisConfig::new("::1", 7)
-                .with_tls()
-                .with_user("me")
-                .with_password("p@ss")
-                .with_database(3)
-                .with_prefix("a:")
-                .with_timeout(Duration::from_millis(250))
-                .with_eviction(Eviction::Never)
-        );
-        assert_eq!(
-            parse("redis+cluster://a:1,b?ca_file=ca&cert_file=c&key_file=k").unwrap(),
-            RedisConfig::cluster([Endpoint::new("a", 1), Endpoint::new("b", 6379)])
-                .with_ca_file("ca")
-                .with_client_certificate("c", "k")
-        );
-        assert_eq!(
-            parse("redis+sentinel://a/main?sentinel_user=u&sentinel_password=p").unwrap(),
-            RedisConfig::sentinel([Endpoint::new("a", 26379)], "main")
-                .with_sentinel_user("u")
-                .with_sentinel_password("p")
-        );
-    }
-
-    #[test]
-    fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
-        for (url, cause) in [
-            ("redis://:hunter2@a,b", "one server"),
-            ("redis://:hunter2@a/first", "must be a number"),
-            ("redis://:hunter2@a?prefx=b", "prefix, timeout"),
-            ("redis://:hunter2@a?prefix={b}", "braces"),
-            ("redis://:hunter2@a?timeout=0s", "more than zero"),
-            ("redis://:hunter2@a?timeout=500years", "an hour"),
-            ("redis://:hunter2@a?cert_file=c", "go together"),
-            ("redis://a?sentinel_password=hunter2", "no option"),
-            ("rediss://:hunter2@a?tls=false", "contradicts"),
-            ("redis+cluster://:hunter2@a/1", "only database 0"),
-            ("redis+sentinel://:hunter2@a", "name is missing"),
-        ] {
-            let error = parse(url).unwrap_err();
-            assert_eq!(error.kind(), ErrorKind::InvalidConfig, "{url}");
-            assert!(error.message().contains(cause), "{url}: {error}");
-            assert!(!error.message().contains("hunter2"), "{url}: {error}");
-        }
-    }
-
-    #[test]
-    fn debug_hides_passwords() {
-        let config = parse("redis+sentinel://:hunter2@a/main?sentinel_password=hunter2").unwrap();
-        assert!(!format!("{config:?}").contains("hunter2"));
-    }
 }

@@ -70,6 +70,14 @@ impl Keys {
         (self.of_group(Kind::Names, namespace, group) == key).then_some(group)
     }
 
+    /// Whether `key` is a record or a group's index. Another key may merely start like one.
+    pub(crate) fn is_own(&self, key: &[u8]) -> bool {
+        let is_index = |group| {
+            [Kind::Names, Kind::Deadlines].iter().any(|&kind| self.key(kind, group, group) == key)
+        };
+        self.address_in(key).is_some() || self.encoding_in(key).is_some_and(is_index)
+    }
+
     fn encoding_in<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
         key.get(self.prefix.len() + TAG_LEN + 1..)
     }
@@ -129,6 +137,7 @@ mod tests {
             let key = [b"kvbag:{none}r", start.as_bytes(), &rest].concat();
             prop_assert_eq!(keys().address_in(&key), None);
             prop_assert_eq!(keys().group_in(&key, ""), None);
+            prop_assert!(!keys().is_own(&key));
         }
     }
 }

@@ -32,6 +32,7 @@ mod scan;
 mod scripts;
 mod settings;
 mod store;
+mod url;
 
 pub use config::RedisConfig;
 pub use kvbag_core::store::Endpoint;

@@ -7,6 +7,7 @@ use kvbag_core::{
 
 use crate::{
     RedisConfig,
+    keys::Keys,
     net::{Request, Router, read_reply},
     scan::{fitting, gather},
     scripts,
@@ -60,8 +61,8 @@ impl PlainReader {
         limit: usize,
     ) -> Result<PlainPage> {
         let limit = limit.clamp(1, ScanOptions::MAX_LIMIT);
-        let own = format!("{}{{", self.config.prefix);
-        let foreign = |key: &[u8]| (!key.starts_with(own.as_bytes())).then(|| key.to_vec());
+        let own = Keys::new(self.config.prefix.clone());
+        let foreign = |key: &[u8]| (!own.is_own(key)).then(|| key.to_vec());
         let mut position = gather(&self.router, cursor, pattern.as_ref(), limit, foreign).await?;
         let keys = &position.names[..position.names.len().min(limit)];
         let count = fitting(&self.router, keys, 0).await?;

@@ -93,7 +93,10 @@ fn announced(host: &str, port: u16, asked: &Endpoint) -> Endpoint {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
     use super::*;
+    use crate::net::any_reply;
 
     #[test]
     fn only_the_first_braces_with_something_in_them_choose_the_slot() {
@@ -109,5 +112,33 @@ mod tests {
         assert_eq!(read_redirect("9 ::1:7000", &asked), Some(Endpoint::new("::1", 7000)));
         assert_eq!(read_redirect("9 :7000", &asked), Some(Endpoint::new("asked", 7000)));
         assert_eq!(read_redirect("9", &asked), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_slot_map_is_read_whole_or_refused(parts in vec(vec(any_reply(), 0..4), 0..3)) {
+            let count = parts.len();
+            let reply = Value::Array(parts.into_iter().map(Value::Array).collect());
+            if let Ok(assignment) = read_slots(reply, &Endpoint::new("asked", 1)) {
+                prop_assert!(count > 0 && assignment.len() == count);
+            }
+        }
+
+        #[test]
+        fn a_range_of_slots_is_read_as_it_was_sent(first: u16, last: u16, port: u16, host in "[a-z]{1,9}") {
+            let number = |number: u16| Value::Int(number.into());
+            let primary = Value::Array(vec![Value::BulkString(host.clone().into()), number(port)]);
+            let reply = Value::Array(vec![Value::Array(vec![number(first), number(last), primary])]);
+            let read = read_slots(reply, &Endpoint::new("asked", 1)).unwrap();
+            prop_assert_eq!(read, [(Slot(first)..=Slot(last), Endpoint::new(host, port))]);
+        }
+
+        #[test]
+        fn a_redirect_never_leads_to_an_empty_host(details in r"[0-9 :\[\]é]{0,12}") {
+            let target = read_redirect(&details, &Endpoint::new("asked", 1));
+            prop_assert!(target.is_none_or(|target| !target.host().is_empty()));
+        }
     }
 }

@@ -184,9 +184,11 @@ fn rejected(server: &Endpoint, dialer: &Dialer, what: &str, failure: Failure) ->
         Failure::Refused(refusal) if is_permanent(&quote(&refusal)) => {
             return misconfigured(server, &format!("rejected {what}: {}", quote(&refusal)));
         }
-        Failure::Unanswered(how) if dialer.tls.is_none() => {
-            Failure::Unanswered(format!("{how}; it may expect TLS"))
-        }
+        Failure::Unanswered(how) => Failure::Unanswered(match dialer.tls {
+            // Under TLS 1.3 a server turns a client down only after the handshake has ended.
+            Some(_) => format!("{how}; it may want a client certificate that it trusts"),
+            None => format!("{how}; it may expect TLS"),
+        }),
         failure => failure,
     };
     failure.into_error(server, Access::Read)

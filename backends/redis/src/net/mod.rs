@@ -4,6 +4,8 @@
 //! so only its plain multiplexed connection is used. A command goes out again only when it was
 //! never sent, or when a server has answered that it did not run it.
 
+#[cfg(test)]
+mod any_reply;
 mod batch;
 mod discovery;
 mod failure;
@@ -14,6 +16,8 @@ mod request;
 mod router;
 mod tls;
 
+#[cfg(test)]
+pub(crate) use any_reply::any_reply;
 pub(crate) use failure::{Failure, read_reply, unexpected_reply};
 pub(crate) use layout::{Layout, Slot};
 pub(crate) use node::Node;

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -14,7 +14,16 @@ use super::{
     link::{Dialer, Link},
 };
 
-type Dialing = Shared<BoxFuture<'static, Result<Arc<Link>>>>;
+/// For how long after an attempt to connect has timed out the server is taken to be silent still.
+const SILENCE_LASTS: Duration = Duration::from_secs(1);
+
+type Dialing = Shared<BoxFuture<'static, Result<Arc<Link>, Unreached>>>;
+
+#[derive(Clone)]
+struct Unreached {
+    error: Error,
+    timed_out_at: Option<Instant>,
+}
 
 /// One server. All calls share one connection, which is made again when a call finds it gone.
 pub(crate) struct Node {
@@ -25,7 +34,11 @@ pub(crate) struct Node {
 
 enum State {
     Idle,
-    Dialed(Dialing),
+    Dialed {
+        dialing: Dialing,
+        /// The timeout of the attempt just before. Calls get it instead of waiting for this one.
+        silence: Option<Error>,
+    },
     Closed,
 }
 
@@ -73,26 +86,29 @@ impl Node {
         answer
     }
 
-    /// Callers that arrive during an attempt to connect share its outcome.
+    /// Callers that arrive during an attempt to connect share its outcome. Once one has timed out
+    /// they fail at once, or every round of a long batch would wait for a timeout of its own.
     async fn link(&self) -> Result<Arc<Link>> {
-        let dialing = {
+        let (dialing, silence) = {
             let mut state = self.state.lock();
-            let under_way = match &*state {
+            let (under_way, silence) = match &*state {
                 State::Closed => return Err(closed()),
-                State::Idle => None,
-                State::Dialed(dialing) => match dialing.peek() {
+                State::Idle => (None, None),
+                State::Dialed { dialing, silence } => match dialing.peek() {
                     Some(Ok(link)) if link.is_open() => return Ok(link.clone()),
-                    Some(_) => None,
-                    None => Some(dialing.clone()),
+                    Some(Ok(_)) => (None, None),
+                    Some(Err(unreached)) => (None, unreached.recent_silence()),
+                    None => (Some(dialing.clone()), silence.clone()),
                 },
             };
-            under_way.unwrap_or_else(|| {
-                let dialing = self.dial();
-                *state = State::Dialed(dialing.clone());
-                dialing
-            })
+            let dialing = under_way.unwrap_or_else(|| self.dial());
+            *state = State::Dialed { dialing: dialing.clone(), silence: silence.clone() };
+            (dialing, silence)
         };
-        dialing.await
+        match silence {
+            Some(error) => Err(error),
+            None => dialing.await.map_err(|unreached| unreached.error),
+        }
     }
 
     fn dial(&self) -> Dialing {
@@ -102,11 +118,12 @@ impl Node {
             let link = opened.map_err(|_| {
                 let hint = if dialer.tls.is_some() { "; it may not speak TLS" } else { "" };
                 let limit = dialer.timeout;
-                ErrorKind::Unavailable.because(format!(
+                let error = ErrorKind::Unavailable.because(format!(
                     "Redis at {server} did not answer within {limit:?} of connecting{hint}"
-                ))
+                ));
+                Unreached { error, timed_out_at: Some(Instant::now()) }
             })?;
-            link.map(Arc::new)
+            link.map(Arc::new).map_err(|error| Unreached { error, timed_out_at: None })
         };
         let dialing = dialing.boxed().shared();
         // Finished even if every caller gives up, or the next would inherit a spent timeout.
@@ -117,7 +134,7 @@ impl Node {
     /// Calls under way keep the link until they end.
     fn retire(&self, link: &Arc<Link>) {
         let mut state = self.state.lock();
-        if let State::Dialed(dialing) = &*state
+        if let State::Dialed { dialing, .. } = &*state
             && matches!(dialing.peek(), Some(Ok(current)) if Arc::ptr_eq(current, link))
         {
             *state = State::Idle;
@@ -127,13 +144,19 @@ impl Node {
     /// Makes the next call look the host name up again.
     pub(super) fn disconnect(&self) {
         let mut state = self.state.lock();
-        if matches!(&*state, State::Dialed(dialing) if dialing.peek().is_some()) {
+        if matches!(&*state, State::Dialed { dialing, .. } if dialing.peek().is_some()) {
             *state = State::Idle;
         }
     }
 
     pub(super) fn close(&self) {
         *self.state.lock() = State::Closed;
+    }
+}
+
+impl Unreached {
+    fn recent_silence(&self) -> Option<Error> {
+        self.timed_out_at.filter(|at| at.elapsed() < SILENCE_LASTS).map(|_| self.error.clone())
     }
 }
 

@@ -92,3 +92,30 @@ fn upper_bound(prefix: &[u8]) -> Vec<u8> {
         None => b"+".to_vec(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::net::any_reply;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_page_is_read_whole_or_refused(after in any_reply(), members in vec(any_reply(), 0..3)) {
+            let count = members.len();
+            let reply = Reply::read(Value::Array(vec![after, Value::Array(members)]));
+            prop_assert!(reply.is_none_or(|reply| reply.members.len() == count));
+        }
+
+        #[test]
+        fn no_cursor_leads_outside_the_prefix(prefix in "[ab]{0,2}", cursor in "m?[ab]{0,4}") {
+            let options = ScanOptions::default().with_prefix(prefix.clone());
+            if let Ok(bound) = lower_bound(&options.with_cursor(Cursor::new(cursor.into_bytes()))) {
+                prop_assert!(bound[1..].starts_with(prefix.as_bytes()));
+            }
+        }
+    }
+}

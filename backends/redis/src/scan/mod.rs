@@ -1,5 +1,6 @@
 //! Listings. A group has an index; everything else walks the servers' keys with `SCAN`.
 
+mod claim;
 mod keyspace;
 mod members;
 mod position;

@@ -8,7 +8,7 @@ use kvbag_core::{
     store::{Cursor, Page},
 };
 
-use super::Position;
+use super::{Position, claim::Claim};
 use crate::{
     config::Topology,
     net::{Access, Layout, Node, Request, Router, Slot, read_reply},
@@ -109,31 +109,9 @@ async fn survey(router: &Router) -> Result<(u64, u64)> {
     Ok((digest(&layout.ranges), digest(&claims)))
 }
 
-#[derive(Hash)]
-struct Claim {
-    id: String,
-    epoch: String,
-    slots: Vec<String>,
-    slot_count: u32,
-}
-
 async fn claim_of(node: &Node) -> Result<Claim> {
     let nodes: String = read_reply(node.ask(redis::cmd("CLUSTER").arg("NODES")).await?)?;
-    let claim = nodes.lines().find_map(|line| {
-        let fields: Vec<_> = line.split(' ').collect();
-        let [id, _, flags, _, _, _, epoch, _, slots @ ..] = &fields[..] else { return None };
-        flags.split(',').find(|&flag| flag == "myself")?;
-        let mut slot_count = 0_u32;
-        for range in slots {
-            // A slot on its way in or out is in brackets, and so does not parse.
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let more = last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?;
-            slot_count = slot_count.checked_add(u32::from(more) + 1).filter(|&n| n <= 1 << 14)?;
-        }
-        let slots = slots.iter().map(|&range| range.to_owned()).collect();
-        Some(Claim { id: (*id).to_owned(), epoch: (*epoch).to_owned(), slots, slot_count })
-    });
-    claim.ok_or_else(reshaped)
+    Claim::read(&nodes).ok_or_else(reshaped)
 }
 
 fn reshaped() -> Error {

@@ -44,6 +44,18 @@ pub(crate) fn on(flavour: &'static str) -> Vec<Trial> {
     Case::all().map(trial).collect()
 }
 
+/// The cases about what a store refuses. The others need entries to stay.
+pub(crate) fn on_a_server_that_evicts() -> Vec<Trial> {
+    let evicting = async || {
+        let rig = Rig::start("redis").await?;
+        let settings = "CONFIG SET maxmemory 64mb maxmemory-policy allkeys-lru";
+        rig.node(1).await?.ask::<()>(settings).await?;
+        Ok(fixture(rig.servers.url()).await?.with_guard(rig))
+    };
+    let cases = Case::all().filter(|case| case.to_string().starts_with("capabilities::"));
+    cases.map(|case| trial("redis-evicting", case, evicting)).collect()
+}
+
 fn trial(
     servers: &str,
     case: Case,

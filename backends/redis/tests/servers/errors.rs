@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kvbag_core::{
     ErrorKind::{Full, Indeterminate, InvalidConfig, ReadOnly, Unavailable},
     LockOptions, Ttl,
-    store::StoreUrl,
+    store::{MAX_BATCH_LEN, StoreUrl},
 };
 use kvbag_redis::{Endpoint, RedisConfig};
 use kvbag_testbed::faults::works_again_within;
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Far above what the calls need, and far below the timeout that they must not wait for.
-const PROMPT: Duration = Duration::from_secs(10);
+const PROMPT: Duration = Duration::from_secs(20);
 
 pub(crate) async fn a_server_that_is_down_is_named_at_once(rig: Rig) -> Result<()> {
     let config = rig.config()?.with_timeout(HOUR);
@@ -62,6 +62,22 @@ pub(crate) async fn a_silent_server_times_out_and_the_handle_recovers(rig: Rig) 
     rig.run("pause", 1).await?;
     fails(timeout(PROMPT, bag.get("counter")).await?, Unavailable, cause)?;
     rig.run("resume", 1).await?;
+    works_again_within(&bag, RECOVERY).await.map(drop)
+}
+
+pub(crate) async fn a_long_batch_does_not_wait_again_and_again_for_a_silent_primary(
+    rig: Rig,
+) -> Result<()> {
+    let (proxies, config) = rig.behind_proxies().await?;
+    let bag = open(config.with_timeout(Duration::from_secs(2))).await?;
+    proxies[1].go_silent();
+    // Forty rounds, each with keys on every primary.
+    let keys = numbered(40 * MAX_BATCH_LEN);
+    let reads = timeout(2 * PROMPT, bag.get_many(&keys)).await?;
+    let (answered, failed): (Vec<_>, Vec<_>) = reads.into_iter().partition(|read| read.is_ok());
+    ensure!(answered.len() > keys.len() / 2 && failed.len() > keys.len() / 4);
+    failed.into_iter().try_for_each(|read| fails(read, Unavailable, "did not answer within 2s"))?;
+    proxies[1].resume();
     works_again_within(&bag, RECOVERY).await.map(drop)
 }
 

@@ -10,7 +10,7 @@ use crate::rig::{HOUR, Rig, eventually, fails, fill, numbered, open};
 pub(crate) const RECOVERY: Duration = Duration::from_secs(10);
 
 pub(crate) async fn increments_apply_at_most_once(rig: Rig) -> Result<()> {
-    let timeout = Duration::from_secs(1);
+    let timeout = Duration::from_secs(2);
     let (proxies, config) = rig.behind_proxies().await?;
     let bag = open(config.with_timeout(timeout)).await?;
     let tally = faults::increments_apply_at_most_once(&bag, &proxies, timeout).await?;

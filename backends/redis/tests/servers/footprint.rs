@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use crate::{
     raw::Raw,
     rig::{HOUR, Rig, all, eventually, fails, fill, numbered, open},
-    settings::{as_documented_user, nothing_was_denied, use_everything},
+    settings::{documented_user, nothing_was_denied, use_everything},
 };
 
 /// The contents and expiry of each of `keys`.
@@ -37,7 +37,8 @@ pub(crate) async fn keys_outside_the_prefix_are_never_touched(rig: Rig) -> Resul
     let before = snapshot(&raw, &foreign).await?;
 
     // The server itself vouches that this user names no other key, not even to read it.
-    use_everything(&open(as_documented_user(&rig, "resetkeys ~kvbag:{*").await?).await?).await?;
+    use_everything(&open(documented_user(&rig, "app", "resetkeys ~kvbag:{*").await?).await?)
+        .await?;
     nothing_was_denied(&rig).await?;
     for prefix in ["*", "a?c:", "[a]bc:", r"\abc:"] {
         let bag = open(rig.config()?.with_prefix(prefix)).await?;

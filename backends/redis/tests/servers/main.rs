@@ -60,6 +60,7 @@ fn main() -> ExitCode {
         cluster::one_seed_that_answers_is_enough ["redis-cluster-tls"];
         errors::a_server_that_is_down_is_named_at_once ["redis-tls"];
         errors::a_silent_server_times_out_and_the_handle_recovers ["redis"];
+        errors::a_long_batch_does_not_wait_again_and_again_for_a_silent_primary ["redis-cluster"];
         errors::a_full_server_refuses_only_what_would_grow ["redis", "valkey"];
         errors::a_wrong_password_is_named_and_not_shown ["redis-tls", "redis-sentinel-tls"];
         errors::a_tls_mistake_is_named ["redis-tls"];
@@ -67,6 +68,7 @@ fn main() -> ExitCode {
         errors::the_wrong_kind_of_server_is_named ["redis-sentinel"];
         errors::a_replica_serves_reads_and_refuses_writes ["redis-sentinel"];
         settings::the_documented_acl_is_enough ["redis", "valkey"] slow ["redis-cluster"];
+        settings::the_documented_acl_is_enough_for_a_sentinel ["redis-sentinel"];
         settings::an_evicting_server_has_no_locks_or_groups ["redis"];
         settings::without_info_eviction_must_be_declared ["redis"];
         settings::durability_follows_the_settings ["redis", "valkey"];
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
     };
     trials.extend(conformance::on_the_given_server());
     trials.extend(CONFORMING.into_iter().flat_map(conformance::on));
+    trials.extend(conformance::on_a_server_that_evicts());
     let slow = CONFORMING_SLOW.into_iter().flat_map(conformance::on);
     trials.extend(slow.map(|trial| trial.with_ignored_flag(true)));
     let mut arguments = Arguments::from_args();
@@ -102,7 +105,7 @@ fn trial<F: Future<Output = anyhow::Result<()>>>(
             let run = tokio::time::timeout(CASE_TIME_LIMIT, case(Rig::start(flavour).await?));
             run.await.context("the case did not finish")?
         });
-        outcome.map_err(|error| format!("{error:?}").into())
+        outcome.map_err(|error| format!("{error:#}").into())
     })
 }
 

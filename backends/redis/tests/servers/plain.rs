@@ -9,7 +9,8 @@ use kvbag_redis::PlainReader;
 
 use crate::{
     raw::Raw,
-    rig::{HOUR, Rig, fill, numbered},
+    rig::{HOUR, Rig, fill, numbered, open},
+    settings::{documented_user, nothing_was_denied},
 };
 
 const FAR_MILLIS: u64 = 4_000_000_000_123;
@@ -30,8 +31,10 @@ pub(crate) async fn strings_are_read_with_their_expiry_and_other_types_counted(
     }
     Raw::plant(url, redis::cmd("HSET").arg(&["s:hash", "field", "value"])).await?;
     Raw::plant(url, redis::cmd("SET").arg(&["unmatched", "value"])).await?;
-    let config = rig.config()?.with_prefix("s:");
-    fill(&crate::rig::open(config.clone()).await?, &numbered(20), HOUR).await?;
+    let own = open(rig.config()?.with_prefix("s:")).await?;
+    fill(&own, &numbered(20), HOUR).await?;
+    fill(&own.group("group")?, &numbered(20), HOUR).await?;
+    let config = documented_user(&rig, "import", "").await?.with_prefix("s:");
 
     let (mut strings, mut others, mut saved) = (BTreeMap::new(), BTreeSet::new(), None::<String>);
     loop {
@@ -52,5 +55,5 @@ pub(crate) async fn strings_are_read_with_their_expiry_and_other_types_counted(
     }
     ensure!(strings == expected, "read {} of {} strings", strings.len(), expected.len());
     ensure!(others.iter().eq(["s:hash"]), "{others:?}");
-    Ok(())
+    nothing_was_denied(&rig).await
 }

@@ -1,11 +1,14 @@
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    fs,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use anyhow::{Context, Result, ensure};
 use kvbag_core::{
     Bag, ErrorKind, Guarantee, LockOptions, Ttl,
     store::{Durability, Eviction},
 };
-use kvbag_redis::{PlainReader, RedisConfig};
+use kvbag_redis::RedisConfig;
 use kvbag_testbed::faults::works_again_within;
 use redis::Value;
 
@@ -14,16 +17,20 @@ use crate::{
     rig::{HOUR, Rig, fails, open},
 };
 
-/// Creates the user that the manual describes, with `more` rules after the manual's.
-pub(crate) async fn as_documented_user(rig: &Rig, more: &str) -> Result<RedisConfig> {
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/redis.md"))?;
-    let command = manual.split("```").find_map(|block| block.strip_prefix("text\nACL SETUSER"));
-    let rules = command.context("the manual has no ACL SETUSER")?;
+/// The manual's command that creates the user `name`.
+fn documented_command(name: &str) -> Result<String> {
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/redis.md"))?;
+    let start = format!("ACL SETUSER {name} ");
+    let command = manual.split("```").find_map(|block| block.split_once(&start));
+    Ok(format!("{start}{}", command.context("the manual has no such user")?.1))
+}
+
+/// Creates a user that the manual describes, with `more` rules after the manual's.
+pub(crate) async fn documented_user(rig: &Rig, name: &str, more: &str) -> Result<RedisConfig> {
     for raw in rig.primaries().await? {
-        raw.ask::<()>(&format!("ACL SETUSER {rules} {more}")).await?;
+        raw.ask::<()>(&format!("{} {more}", documented_command(name)?)).await?;
     }
-    Ok(rig.config()?.with_user("app").with_password("PASSWORD"))
+    Ok(rig.config()?.with_user(name).with_password("PASSWORD"))
 }
 
 /// Reaches every command that the store and its scripts use.
@@ -51,21 +58,25 @@ pub(crate) async fn nothing_was_denied(rig: &Rig) -> Result<()> {
 }
 
 pub(crate) async fn the_documented_acl_is_enough(rig: Rig) -> Result<()> {
-    let mut config = as_documented_user(&rig, "").await?;
+    let mut config = documented_user(&rig, "app", "").await?;
     if rig.primaries().await?.len() == 1 {
         config = config.with_database(5);
     }
     use_everything(&open(config).await?).await?;
     nothing_was_denied(&rig).await?;
 
-    let config = as_documented_user(&rig, "").await?.with_prefix("elsewhere:");
-    fails(
-        open(config.clone()).await?.set("key", "", HOUR).await,
-        ErrorKind::InvalidConfig,
-        "NOPERM",
-    )?;
-    ensure!(PlainReader::open(config).await.is_ok());
+    let config = documented_user(&rig, "app", "").await?.with_prefix("elsewhere:");
+    fails(open(config).await?.set("key", "", HOUR).await, ErrorKind::InvalidConfig, "NOPERM")?;
     Ok(())
+}
+
+pub(crate) async fn the_documented_acl_is_enough_for_a_sentinel(rig: Rig) -> Result<()> {
+    let sentinel = rig.node(3).await?;
+    sentinel.ask::<()>(&documented_command("finder")?).await?;
+    sentinel.ask::<()>("ACL SETUSER default off").await?;
+    fails(rig.config()?.open().await, ErrorKind::InvalidConfig, "wants a password")?;
+    let config = rig.config()?.with_sentinel_user("finder").with_sentinel_password("PASSWORD");
+    works_again_within(&open(config).await?, RECOVERY).await.map(drop)
 }
 
 async fn warnings(bag: &Bag) -> Result<String> {
@@ -89,7 +100,7 @@ pub(crate) async fn an_evicting_server_has_no_locks_or_groups(rig: Rig) -> Resul
 }
 
 pub(crate) async fn without_info_eviction_must_be_declared(rig: Rig) -> Result<()> {
-    let config = as_documented_user(&rig, "-info -config").await?;
+    let config = documented_user(&rig, "app", "-info -config").await?;
     let bag = open(config.clone()).await?;
     let offered = bag.capabilities();
     ensure!((offered.eviction(), offered.durability()) == (Eviction::Unknown, Durability::Unknown));
