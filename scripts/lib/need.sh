@@ -16,7 +16,20 @@ install_package() {
         die "could not install $2"
 }
 
+# one_at_a_time COMMAND...: tests start servers side by side, and each may find one missing.
+one_at_a_time() (
+    local cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvbag
+    mkdir -p "$cache"
+    exec 9>"$cache/install.lock"
+    if command -v flock >/dev/null; then flock 9; fi
+    "$@" 9>&-
+)
+
 # need PROGRAM DEBIAN_PACKAGE
 need() {
+    command -v "$1" >/dev/null || one_at_a_time install_if_still_missing "$@" || exit
+}
+
+install_if_still_missing() {
     command -v "$1" >/dev/null || install_package "$1" "$2"
 }
