@@ -30,6 +30,7 @@ async fn a_hundred_times_the_cap_leaves_the_process_within_one_and_a_half() -> a
             let Some(rest) = left.checked_sub(len) else { break };
             left = rest;
         }
+        println!("after values of up to {longest} bytes: {:.2}", peak as f64 / CAP as f64);
     }
     // Entries that come and go must leave nothing in the queue.
     for key in keys.take(300_000) {

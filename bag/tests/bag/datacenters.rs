@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use kvbag::{
     Bag, ErrorKind, KeyValueStore, LockOptions, Ttl,
     datacenters::{Datacenter, Timing},
-    store::{Address, Expiry, PutOptions, ScanOptions, ScanTarget, Space, pages},
+    store::{Address, Expiry, Page, PutOptions, ScanOptions, ScanTarget, Space, pages},
     testing::{Fault, Faulty, Operation},
 };
 use tokio::time::{Instant, sleep};
@@ -34,7 +34,8 @@ impl Site {
         for space in [Space::Keys, Space::Locks] {
             let target = ScanTarget::Entries { namespace: "", space };
             let all = pages(&*self.store, target, ScanOptions::default());
-            for listed in all.try_collect::<Vec<_>>().await?.into_iter().flatten() {
+            for listed in all.try_collect::<Vec<_>>().await?.into_iter().flat_map(Page::into_items)
+            {
                 let (address, entry) = (Address::new("", space, listed.name())?, listed.entry()?);
                 let options = PutOptions::new(Expiry::at(entry.deadline()));
                 drop(other.store.put(address, entry.value(), &options).await?);
