@@ -35,6 +35,10 @@ pub async fn open_store(url: &str) -> Result<Arc<dyn KeyValueStore>> {
         "rocksdb" => crate::rocksdb::RocksDbConfig::from_url(&url)?.open().await?.into_store(),
         #[cfg(feature = "redis")]
         "redis" | "rediss" => crate::redis::RedisConfig::from_url(&url)?.open().await?.into_store(),
+        #[cfg(feature = "cassandra")]
+        "cassandra" => {
+            crate::cassandra::CassandraConfig::from_url(&url)?.open().await?.into_store()
+        }
         other => return Err(not_built_in(&url, other)),
     })
 }

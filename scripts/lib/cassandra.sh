@@ -214,6 +214,9 @@ paxos_variant: v2
 commitlog_sync: batch
 commitlog_total_space: 512MiB
 concurrent_compactors: 1
+# A machine that runs the tests too can stall a node for longer than the default 1 or 2 s.
+write_request_timeout: 8s
+cas_contention_timeout: 8s
 END
     [[ $flavour != *-tls ]] || cat >>"$conf/cassandra.yaml" <<END
 authenticator: PasswordAuthenticator

@@ -1,0 +1,144 @@
+//! Carries out the waiting operations of a partition with one read and one transaction, at most,
+//! unless another process gets in between.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    mem,
+    time::{Duration, SystemTime},
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use kvbag_core::{ErrorKind, Result};
+
+use super::{
+    Operation,
+    row::{Basis, Row},
+};
+use crate::table::{Change, Guard, Partition, Stored, Table, Verdict};
+
+const MAX_ATTEMPTS: usize = 100;
+
+/// A refusal brings the row's new state, which is only worth having at once.
+const ATTEMPTS_BETWEEN_PAUSES: usize = 4;
+
+/// Answers every operation. Returns the error that any of them got from the cluster.
+pub(super) async fn run(
+    table: &Table,
+    partition: &Partition,
+    operations: Vec<Operation>,
+) -> Result<()> {
+    let mut round = Round { table, partition, rows: by_row(operations), put_off: Vec::new() };
+    while !round.rows.is_empty() {
+        if let Err(error) = round.settle().await {
+            round.rows.into_iter().for_each(|row| row.fail(&error));
+            let unsent = ErrorKind::Unavailable.because(error.message());
+            round.put_off.into_iter().for_each(|row| row.fail(&unsent));
+            return Err(error);
+        }
+        round.rows.extend(round.put_off.pop());
+    }
+    Ok(())
+}
+
+fn by_row(operations: Vec<Operation>) -> Vec<Row> {
+    let mut rows = BTreeMap::<_, Row>::new();
+    for operation in operations {
+        match rows.entry(operation.member.clone()) {
+            Entry::Occupied(row) => row.into_mut().push(operation),
+            Entry::Vacant(place) => drop(place.insert(Row::new(operation))),
+        }
+    }
+    rows.into_values().collect()
+}
+
+struct Round<'a> {
+    table: &'a Table,
+    partition: &'a Partition,
+    rows: Vec<Row>,
+    /// Rows to settle one at a time, as a request could not hold several of their size.
+    put_off: Vec<Row>,
+}
+
+impl Round<'_> {
+    /// Answers and removes all of `rows`, or leaves those that the error concerns.
+    async fn settle(&mut self) -> Result<()> {
+        let mut pauses = None;
+        for attempt in 1..=MAX_ATTEMPTS {
+            self.read().await?;
+            let changes = self.fold();
+            if changes.is_empty() {
+                return Ok(());
+            }
+            let Verdict::Refused(mut found) = self.table.apply(self.partition, &changes).await?
+            else {
+                self.rows.drain(..).for_each(Row::answer);
+                return Ok(());
+            };
+            if attempt % ATTEMPTS_BETWEEN_PAUSES == 0 {
+                if self.rows.len() > 1 {
+                    // One row that keeps changing must not hold up the others.
+                    self.put_off.extend(self.rows.drain(1..));
+                    self.put_off.iter_mut().for_each(|row| row.basis = Basis::Unread);
+                }
+                tokio::time::sleep(pauses.get_or_insert_with(jittered).next().unwrap_or_default())
+                    .await;
+                found = None;
+            }
+            for (row, change) in self.rows.iter_mut().zip(&changes) {
+                row.reconsider(change.guard, found.take());
+            }
+        }
+        Err(ErrorKind::Contention
+            .because(format!("other writers changed the key {MAX_ATTEMPTS} times in a row")))
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        let is_unread = |row: &Row| matches!(row.basis, Basis::Unread);
+        if !self.rows.iter().any(is_unread) {
+            return Ok(());
+        }
+        if let [only] = &mut self.rows[..] {
+            only.basis = Basis::Read(self.table.read(self.partition, &only.member).await?);
+            return Ok(());
+        }
+        let members = self.rows.iter().map(|row| &row.member).collect();
+        let mut heads = self.table.read_heads(self.partition, members).await?;
+        for mut row in mem::take(&mut self.rows) {
+            match heads.remove(&row.member).unwrap_or(Stored::Nothing) {
+                _ if matches!(row.basis, Basis::Hunch(Guard::Always)) => {}
+                Stored::Stub(_) => {
+                    row.basis = Basis::Unread;
+                    self.put_off.push(row);
+                    continue;
+                }
+                stored => row.basis = Basis::Read(stored),
+            }
+            self.rows.push(row);
+        }
+        Ok(())
+    }
+
+    /// Answers the rows that nothing changes, and returns a change for each of the rest.
+    fn fold(&mut self) -> Vec<Change> {
+        let (now, mut changes) = (SystemTime::now(), Vec::new());
+        for mut row in mem::take(&mut self.rows) {
+            match row.fold(now) {
+                Some(change) => {
+                    changes.push(change);
+                    self.rows.push(row);
+                }
+                None => row.answer(),
+            }
+        }
+        changes
+    }
+}
+
+fn jittered() -> impl Iterator<Item = Duration> + Send {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(2))
+        .with_max_delay(Duration::from_millis(100))
+        .with_jitter()
+        .without_max_times()
+        .build()
+}

@@ -1,0 +1,101 @@
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use kvbag_core::{
+    Entry, Error, Version,
+    store::{Deadline, Stamp, rules::Effect},
+};
+
+use super::operation::{Operation, State};
+use crate::table::{Change, Guard, Stored};
+
+/// The operations of a round on one row, in the order of their arrival.
+pub(super) struct Row {
+    pub(super) member: Bytes,
+    pub(super) basis: Basis,
+    operations: Vec<Operation>,
+}
+
+/// What the operations take the row to hold.
+pub(super) enum Basis {
+    Unread,
+    /// Whatever makes this guard hold. The transaction will tell.
+    Hunch(Guard),
+    Read(Stored),
+    /// This version, which has expired by the server's clock if not by ours.
+    Lapsed(Version),
+}
+
+impl Row {
+    pub(super) fn new(first: Operation) -> Self {
+        let basis = first.hunch.map_or(Basis::Unread, Basis::Hunch);
+        Self { member: first.member.clone(), basis, operations: vec![first] }
+    }
+
+    pub(super) fn push(&mut self, operation: Operation) {
+        self.operations.push(operation);
+    }
+
+    /// Runs the operations one after another, and returns their net effect, if they have any.
+    pub(super) fn fold(&mut self, now: SystemTime) -> Option<Change> {
+        let (mut state, mut guard) = self.premise(now)?;
+        let mut outcome = None;
+        for operation in &mut self.operations {
+            let entry = match operation.rule(state.clone(), now) {
+                Effect::Leave => continue,
+                Effect::Write(entry) => Some(entry),
+                Effect::Remove => None,
+            };
+            (state, outcome) = (Ok(entry.clone()), Some(entry));
+        }
+        if let (Basis::Read(_), Guard::IsLive(version), Some(None)) = (&self.basis, guard, &outcome)
+        {
+            // What this host still sees must go, even if the server takes it for expired.
+            guard = Guard::Is(version);
+        }
+        outcome.map(|entry| Change { member: self.member.clone(), guard, entry })
+    }
+
+    /// The state that the operations start from, and the guard that vouches for it.
+    fn premise(&self, now: SystemTime) -> Option<(State, Guard)> {
+        let stand_in = |version| Entry::new(Bytes::new(), Stamp::new(version, Deadline::NEVER));
+        Some(match &self.basis {
+            Basis::Unread => return None,
+            &Basis::Hunch(guard) => match guard {
+                Guard::Always | Guard::Vacant => (Ok(None), guard),
+                Guard::Is(version) | Guard::IsLive(version) => (Ok(Some(stand_in(version))), guard),
+                Guard::AnyLive => (Ok(Some(stand_in(Version::generate()))), guard),
+            },
+            &Basis::Lapsed(version) => (Ok(None), Guard::Is(version)),
+            Basis::Read(stored) => {
+                let state = stored.clone().into_live(now);
+                let guard = match (&state, stored.version()) {
+                    (Err(_), _) => Guard::Always,
+                    (Ok(Some(live)), _) => Guard::IsLive(live.version()),
+                    (Ok(None), Some(expired)) => Guard::Is(expired),
+                    (Ok(None), None) => Guard::Vacant,
+                };
+                (state, guard)
+            }
+        })
+    }
+
+    /// Learns from a refusal of `guard`, which `found` in the row.
+    pub(super) fn reconsider(&mut self, guard: Guard, found: Option<Stored>) {
+        self.basis = match (guard, found) {
+            (Guard::IsLive(version), Some(found)) if found.version() == Some(version) => {
+                Basis::Lapsed(version)
+            }
+            (_, None | Some(Stored::Stub(_))) => Basis::Unread,
+            (_, Some(found)) => Basis::Read(found),
+        };
+    }
+
+    pub(super) fn answer(self) {
+        self.operations.into_iter().for_each(Operation::answer);
+    }
+
+    pub(super) fn fail(self, error: &Error) {
+        self.operations.into_iter().for_each(|operation| operation.fail(error));
+    }
+}

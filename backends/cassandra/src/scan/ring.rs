@@ -1,0 +1,226 @@
+//! Keys, locks, groups and namespaces: a walk round the token ring, a partition at a time.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::SystemTime,
+};
+
+use bytes::Bytes;
+use kvbag_core::{
+    ErrorKind, Result,
+    store::{Cursor, Page, ScanOptions, ScanTarget, Space},
+};
+use scylla::response::query_result::QueryResult;
+
+use super::{
+    Candidate, MAX_ROWS, Reply, RowLimit, fill, impassable, members,
+    span::{Names, Span, Tokens},
+    unless_too_wide,
+};
+use crate::table::{Partition, Stored, Table, decode_member, rows_of};
+
+pub(super) async fn page(
+    table: &Table,
+    target: ScanTarget<'_>,
+    options: &ScanOptions,
+) -> Result<Page> {
+    let lists_entries = matches!(target, ScanTarget::Entries { .. }) && !options.is_names_only();
+    let mut walk = Walk::new(table, target, options)?;
+    let (mut page, mut listed) = (Page::default(), HashSet::new());
+    while let Some(rows) = walk.next().await? {
+        let mut candidates = Vec::new();
+        for (position, first) in rows {
+            let Some(first) = first else { continue };
+            let name = first.partition.address(&first.member).and_then(|at| target.name_for(at));
+            let Some(name) = name.filter(|name| name.starts_with(options.prefix())) else {
+                continue;
+            };
+            if listed.contains(name) || !first.has_live_row(table).await? {
+                continue;
+            }
+            let name = Bytes::copy_from_slice(name);
+            listed.insert(name.clone());
+            let row = lists_entries.then_some((first.partition, first.member, first.stored));
+            candidates.push(Candidate { name, row, cursor: position.to_cursor() });
+        }
+        if let Some(next) = fill(table, &mut page, options, candidates).await? {
+            return Ok(page.with_next(next));
+        }
+    }
+    Ok(page)
+}
+
+/// A partition's place in the ring. Keys that share a token are in the order of their bytes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    token: i64,
+    key: Vec<u8>,
+}
+
+impl Position {
+    const CURSOR_TAG: u8 = b'r';
+    const START: Self = Self { token: i64::MIN, key: Vec::new() };
+
+    /// Serializes the key as Cassandra does, but for a constant byte after each component.
+    fn new(token: i64, components: [&[u8]; 3]) -> Self {
+        let mut key = Vec::new();
+        for component in components {
+            key.extend(u16::try_from(component.len()).unwrap_or(u16::MAX).to_be_bytes());
+            key.extend(component);
+        }
+        Self { token, key }
+    }
+
+    fn to_cursor(&self) -> Cursor {
+        Cursor::new([&[Self::CURSOR_TAG][..], &self.token.to_be_bytes(), &self.key].concat())
+    }
+
+    fn from_cursor(cursor: &Cursor) -> Result<Self> {
+        let rest = cursor.as_bytes().strip_prefix(&[Self::CURSOR_TAG]);
+        let (token, key) =
+            rest.and_then(<[u8]>::split_first_chunk).ok_or_else(Cursor::malformed)?;
+        Ok(Self { token: i64::from_be_bytes(*token), key: key.to_vec() })
+    }
+}
+
+/// The first row of a partition that Cassandra has not reclaimed.
+struct FirstRow {
+    partition: Partition,
+    member: Bytes,
+    stored: Stored,
+}
+
+impl FirstRow {
+    async fn has_live_row(&self, table: &Table) -> Result<bool> {
+        let is_group = self.partition.space == Partition::GROUP;
+        Ok(!self.stored.is_absent(SystemTime::now())
+            || (is_group && members::has_any(table, &self.partition).await?))
+    }
+}
+
+/// `None` for a partition in a space that we do not know.
+type Rows = BTreeMap<Position, Option<FirstRow>>;
+
+struct Walk<'a> {
+    table: &'a Table,
+    /// The namespace and space to keep to.
+    filter: Option<(&'a str, &'static str)>,
+    passed: Position,
+    /// What is left to read, last first.
+    ahead: Vec<Tokens>,
+    limit: RowLimit,
+}
+
+impl<'a> Walk<'a> {
+    fn new(table: &'a Table, target: ScanTarget<'a>, options: &ScanOptions) -> Result<Self> {
+        let filter = match target {
+            ScanTarget::Entries { namespace, space: Space::Locks } => {
+                Some((namespace, Partition::LOCKS))
+            }
+            ScanTarget::Entries { namespace, .. } => Some((namespace, Partition::KEYS)),
+            ScanTarget::Groups { namespace } => Some((namespace, Partition::GROUP)),
+            ScanTarget::Namespaces => None,
+        };
+        let passed = options.cursor().map_or(Ok(Position::START), Position::from_cursor)?;
+        let ahead = vec![Tokens::starting_at(passed.token)];
+        // A read starts at the token of the last partition, which another may share.
+        Ok(Self { table, filter, passed, ahead, limit: RowLimit::at_least(options.limit() + 1) })
+    }
+
+    /// The next partitions, which may be none, or `None` at the end.
+    async fn next(&mut self) -> Result<Option<Rows>> {
+        while let Some(tokens) = self.ahead.pop() {
+            let mut rows = match self.try_read(tokens, &Names::with_prefix(&[])).await? {
+                Some(rows) => rows,
+                None => match tokens.pieces() {
+                    Some(pieces) => {
+                        self.ahead.extend(pieces);
+                        continue;
+                    }
+                    None => self.read_clogged(tokens).await?,
+                },
+            };
+            if let Some(last) = rows.keys().next_back().filter(|_| rows.len() >= self.limit.0) {
+                if *last <= self.passed && self.limit.0 == MAX_ROWS {
+                    return Err(ErrorKind::Unsupported
+                        .because(format!("a scan cannot pass {MAX_ROWS} keys with one token")));
+                }
+                self.ahead.push(Tokens { first: last.token, ..tokens });
+                self.limit = self.limit.doubled();
+            }
+            rows.retain(|position, _| *position > self.passed);
+            if let Some(last) = rows.keys().next_back() {
+                self.passed = last.clone();
+            }
+            return Ok(Some(rows));
+        }
+        Ok(None)
+    }
+
+    /// Reads one token, where a group starts with more tombstones than a read may pass.
+    async fn read_clogged(&self, token: Tokens) -> Result<Rows> {
+        let (mut ahead, mut rows) = (vec![Names::with_prefix(&[])], Rows::new());
+        while let Some(names) = ahead.pop() {
+            match self.try_read(token, &names).await? {
+                Some(found) => rows.extend(found),
+                None => ahead.extend(names.pieces().ok_or_else(impassable)?),
+            }
+        }
+        Ok(rows)
+    }
+
+    async fn try_read(&self, tokens: Tokens, names: &Names) -> Result<Option<Rows>> {
+        let start = names.start();
+        let reply = unless_too_wide(self.read(tokens, names), self.read(tokens.start(), &start));
+        reply.await?.map(decode).transpose()
+    }
+
+    async fn read(&self, Tokens { first, last }: Tokens, names: &Names) -> Reply {
+        let (Table { session, statements, .. }, limit) = (self.table, self.limit.bound());
+        let Names { from, before } = names;
+        match self.filter {
+            Some((namespace, space)) => {
+                let values = (first, last, from, before, namespace, space, limit);
+                session.execute_unpaged(&statements.partitions_in_space, values).await
+            }
+            None => {
+                let values = (first, last, from, before, limit);
+                session.execute_unpaged(&statements.partitions, values).await
+            }
+        }
+    }
+}
+
+fn decode(reply: QueryResult) -> Result<Rows> {
+    let rows = rows_of::<(i64, String, String, Bytes, _, _, _, _)>(reply)?.into_iter();
+    let rows = rows.map(|(token, namespace, space, name, member, version, deadline, value)| {
+        let position = Position::new(token, [namespace.as_bytes(), space.as_bytes(), &name]);
+        let known = [Partition::KEYS, Partition::GROUP, Partition::LOCKS];
+        let first = known.into_iter().find(|known| *known == space).map(|space| {
+            let (member, stored) = decode_member((member, version, deadline, value));
+            FirstRow { partition: Partition { namespace, space, name }, member, stored }
+        });
+        (position, first)
+    });
+    Ok(rows.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_cursor_is_refused_or_read_exactly(tag in b'q'..b't', rest in vec(any::<u8>(), 0..20)) {
+            let cursor = Cursor::new([&[tag], &rest[..]].concat());
+            match Position::from_cursor(&cursor) {
+                Ok(position) => prop_assert_eq!(position.to_cursor(), cursor),
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::InvalidInput),
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+use scylla::{
+    errors::{DbError, RequestAttemptError},
+    policies::retry::{RequestInfo, RetryDecision, RetryPolicy, RetrySession},
+};
+
+const MAX_TIMEOUTS: u8 = 3;
+
+/// Repeats reads, within their time limit, and never a write: the driver's own policy may replay
+/// a transaction that has applied.
+#[derive(Debug, Default)]
+pub(super) struct ReadsOnly {
+    timeouts: u8,
+}
+
+impl RetryPolicy for ReadsOnly {
+    fn new_session(&self) -> Box<dyn RetrySession> {
+        Box::new(Self::default())
+    }
+}
+
+impl RetrySession for ReadsOnly {
+    fn decide_should_retry(&mut self, request: RequestInfo) -> RetryDecision {
+        use RequestAttemptError::{BrokenConnectionError, DbError as Db};
+        match request.error {
+            _ if !request.is_idempotent => RetryDecision::DontRetry,
+            BrokenConnectionError(_) | Db(DbError::IsBootstrapping, _) => {
+                RetryDecision::RetryNextTarget(None)
+            }
+            // A serial read that loses to other Paxos rounds may report either.
+            Db(DbError::ReadTimeout { .. } | DbError::WriteTimeout { .. }, _)
+                if self.timeouts < MAX_TIMEOUTS =>
+            {
+                self.timeouts += 1;
+                RetryDecision::RetrySameTarget(None)
+            }
+            _ => RetryDecision::DontRetry,
+        }
+    }
+
+    fn reset(&mut self) {
+        self.timeouts = 0;
+    }
+}

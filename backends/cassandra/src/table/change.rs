@@ -1,0 +1,141 @@
+//! One conditional write to one row.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use kvbag_core::{Entry, Version, store::Deadline};
+use scylla::serialize::{
+    SerializationError,
+    row::{RowSerializationContext, SerializeRow},
+    writers::RowWriter,
+};
+
+use super::{
+    Partition,
+    record::{Record, encode_version},
+};
+
+/// How long a row outlasts its deadline, so that a host whose clock is behind still finds it.
+const TTL_SLACK_SECONDS: u64 = 10;
+const MAX_TTL_SECONDS: u64 = 20 * 365 * DAY_SECONDS;
+const DAY_SECONDS: u64 = 24 * 60 * 60;
+
+/// The `IF` of a write. Every write has one, as plain writes and transactions shadow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Guard {
+    Always,
+    Vacant,
+    Is(Version),
+    /// Judged by the server's clock, so that a write held up on its way cannot revive an entry.
+    IsLive(Version),
+    AnyLive,
+}
+
+impl Guard {
+    /// By [`index`](Self::index). A refusal returns the columns that its condition names, so each
+    /// condition that can fail names all three.
+    pub(super) const CONDITIONS: [&str; 5] = [
+        "version != ?",
+        "version = ? AND deadline = null AND value = null",
+        "version = ? AND deadline != null AND value != null",
+        "version = ? AND deadline > toUnixTimestamp(now()) AND value != null",
+        "version != ? AND deadline > toUnixTimestamp(now()) AND value != null",
+    ];
+
+    pub(super) fn index(self) -> usize {
+        match self {
+            Self::Always => 0,
+            Self::Vacant => 1,
+            Self::Is(_) => 2,
+            Self::IsLive(_) => 3,
+            Self::AnyLive => 4,
+        }
+    }
+
+    /// Whether a write under this guard can apply only once, however often it is sent.
+    pub(crate) fn holds_once(self) -> bool {
+        matches!(self, Self::Is(_) | Self::IsLive(_))
+    }
+
+    fn operand(self) -> Option<Bytes> {
+        match self {
+            Self::Always => Some(encode_version(Version::generate())),
+            Self::Vacant | Self::AnyLive => None,
+            Self::Is(version) | Self::IsLive(version) => Some(encode_version(version)),
+        }
+    }
+}
+
+/// Replaces a row with `entry`, or deletes it, if the guard holds.
+pub(crate) struct Change {
+    pub(crate) member: Bytes,
+    pub(crate) guard: Guard,
+    pub(crate) entry: Option<Entry>,
+}
+
+/// The values of a change's `UPDATE` or `DELETE`.
+pub(super) struct Bound<'a> {
+    pub(super) partition: &'a Partition,
+    pub(super) change: &'a Change,
+    pub(super) ttl_horizon: u64,
+}
+
+impl SerializeRow for Bound<'_> {
+    fn serialize(
+        &self,
+        context: &RowSerializationContext<'_>,
+        writer: &mut RowWriter,
+    ) -> Result<(), SerializationError> {
+        let Partition { namespace, space, name } = self.partition;
+        let (member, operand) = (&self.change.member, self.change.guard.operand());
+        let Some(entry) = &self.change.entry else {
+            return (namespace, space, name, member, operand).serialize(context, writer);
+        };
+        let ttl = native_ttl(entry.deadline(), SystemTime::now(), self.ttl_horizon);
+        let Record { version, deadline, value, overflow } = Record::encode(entry);
+        (ttl, version, deadline, value, overflow, namespace, space, name, member, operand)
+            .serialize(context, writer)
+    }
+
+    fn is_empty(&self) -> bool {
+        false
+    }
+}
+
+/// The seconds after which Cassandra may reclaim a row, or 0 for never: also where Cassandra
+/// would refuse the TTL, as it does one that ends past `horizon`.
+fn native_ttl(deadline: Deadline, now: SystemTime, horizon: u64) -> i32 {
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let ttl = deadline.unix_millis().div_ceil(1000).saturating_sub(now) + TTL_SLACK_SECONDS;
+    let is_accepted = ttl <= MAX_TTL_SECONDS && now + ttl + DAY_SECONDS < horizon;
+    i32::try_from(ttl).ok().filter(|_| is_accepted).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const YEAR_2030: u64 = 1_893_456_000;
+
+    fn ttl_in_2030(millis: u64, horizon: u32) -> i32 {
+        let deadline = Deadline::from_unix_millis((YEAR_2030 * 1000).saturating_add(millis));
+        native_ttl(deadline, UNIX_EPOCH + Duration::from_secs(YEAR_2030), horizon.into())
+    }
+
+    #[test]
+    fn a_row_outlasts_its_deadline() {
+        assert_eq!(ttl_in_2030(1, u32::MAX), 11);
+        assert_eq!(ttl_in_2030(60_000, u32::MAX), 70);
+        assert_eq!(ttl_in_2030(u64::MAX, u32::MAX), 0);
+    }
+
+    #[test]
+    fn a_ttl_that_cassandra_would_refuse_is_left_out() {
+        let ten_years = 3653 * DAY_SECONDS * 1000;
+        assert_eq!(ttl_in_2030(ten_years, i32::MAX.unsigned_abs()), 0);
+        assert_eq!(ttl_in_2030(ten_years, u32::MAX), 315_619_210);
+        assert_eq!(ttl_in_2030(3 * ten_years, u32::MAX), 0);
+    }
+}

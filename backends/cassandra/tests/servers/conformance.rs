@@ -1,0 +1,57 @@
+//! The conformance suite.
+
+use std::env;
+
+use anyhow::Result;
+use kvbag_cassandra::CassandraConfig;
+use kvbag_conformance::{Case, Fixture, Verdict};
+use kvbag_core::store::Address;
+use libtest_mimic::{Completion, Trial};
+
+use crate::{raw::Raw, runtime};
+
+const URL_VARIABLE: &str = "KVBAG_TEST_CASSANDRA_URL";
+
+/// The suite on a server that the environment names. It may hold someone's data.
+pub(crate) fn on_the_given_server() -> Vec<Trial> {
+    let Ok(url) = env::var(URL_VARIABLE) else {
+        let reason = format!("{URL_VARIABLE} is not set");
+        return vec![Trial::ignorable_test("given::conformance", move || Ok(skipped(&reason)))];
+    };
+    let trial = |case| {
+        let url = url.clone();
+        Trial::ignorable_test(format!("given::conformance::{case}"), move || {
+            runtime()?.block_on(run(case, &url)).map_err(Into::into)
+        })
+    };
+    Case::all().map(trial).collect()
+}
+
+async fn run(case: Case, url: &str) -> Result<Completion> {
+    match case.run(|| fixture(url)).await {
+        Verdict::Passed => Ok(Completion::Completed),
+        Verdict::Skipped(reason) => Ok(skipped(&reason)),
+        Verdict::Failed(why) => Err(anyhow::Error::msg(why)),
+    }
+}
+
+fn skipped(reason: &str) -> Completion {
+    Completion::ignored_with(format!("skipped: {reason}"))
+}
+
+async fn fixture(url: &str) -> Result<Fixture> {
+    let config = CassandraConfig::from_url(&url.parse()?)?;
+    let (second, again, url) = (config.clone(), config.clone(), url.to_owned());
+    Ok(Fixture::new(config.open().await?)
+        .with_second_handle(move || second.clone().open())
+        .with_reopen(move || again.clone().open())
+        .with_foreign_writer(move |address, bytes| plant(url.clone(), address, bytes)))
+}
+
+async fn plant(url: String, address: Vec<u8>, bytes: Vec<u8>) -> Result<()> {
+    let address = Address::decode(&address)?;
+    let update = "UPDATE {table} SET version = ?, deadline = 9223372036854775807, value = ? \
+        WHERE namespace = ? AND space = 'k' AND name = ? AND member = 0x IF deadline != -1";
+    let values = (&bytes, &bytes, address.namespace(), address.name());
+    Raw::connect(&url).await?.run(update, values).await.map(drop)
+}

@@ -1,0 +1,63 @@
+//! A cluster as another program sees it.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use kvbag_core::store::StoreUrl;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use scylla::{
+    client::{
+        execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder,
+    },
+    response::query_result::QueryResult,
+    serialize::row::SerializeRow,
+};
+
+pub(crate) struct Raw {
+    pub(crate) session: Session,
+    table: String,
+}
+
+impl Raw {
+    pub(crate) async fn connect(url: &str) -> Result<Self> {
+        let url: StoreUrl = url.parse()?;
+        let (servers, mut options) = (url.servers(9042)?, url.options());
+        let profile = ExecutionProfile::builder().request_timeout(Some(Duration::from_secs(60)));
+        let mut builder = SessionBuilder::new()
+            .known_nodes(servers.endpoints.iter().map(ToString::to_string))
+            .prefer_datacenter(options.text("datacenter")?.context("no data centre")?)
+            .default_execution_profile_handle(profile.build().into_handle())
+            .connection_timeout(Duration::from_secs(60))
+            .fetch_schema_metadata(false)
+            .tls_context(options.text("ca_file")?.as_deref().map(trusting).transpose()?);
+        if let (Some(user), Some(password)) = (servers.user, servers.password) {
+            builder = builder.user(user, password.expose());
+        }
+        let keyspace = servers.path.context("no keyspace")?;
+        let table = options.text("table")?.unwrap_or_else(|| "kvbag".to_owned());
+        let session = Box::pin(builder.build()).await?;
+        Ok(Self { session, table: format!("\"{keyspace}\".\"{table}\"") })
+    }
+
+    /// Puts the URL's table in place of `{table}`.
+    pub(crate) fn cql(&self, statement: &str) -> String {
+        statement.replace("{table}", &self.table)
+    }
+
+    pub(crate) async fn run(&self, cql: &str, values: impl SerializeRow) -> Result<QueryResult> {
+        Ok(self.session.query_unpaged(self.cql(cql), values).await?)
+    }
+}
+
+#[allow(deprecated, reason = "the servers of the tests offer no post-quantum TLS")]
+fn trusting(authority: &str) -> Result<Arc<ClientConfig>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(authority)?)?;
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    Ok(Arc::new(builder.with_no_client_auth()))
+}
