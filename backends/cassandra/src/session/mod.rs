@@ -49,7 +49,7 @@ pub(crate) async fn connect(config: &CassandraConfig) -> Result<Session> {
         .auto_await_schema_agreement(false)
         .schema_agreement_timeout(config.timeout)
         .keyspaces_to_fetch([&config.keyspace])
-        .fetch_schema_metadata(false);
+        .fetch_full_schema_metadata(false);
     if let Some((user, password)) = &config.login {
         builder = builder.user(user, password.expose());
     }

@@ -31,7 +31,7 @@ impl Raw {
             .prefer_datacenter(options.text("datacenter")?.context("no data centre")?)
             .default_execution_profile_handle(profile.build().into_handle())
             .connection_timeout(Duration::from_secs(60))
-            .fetch_schema_metadata(false)
+            .fetch_full_schema_metadata(false)
             .tls_context(options.text("ca_file")?.as_deref().map(trusting).transpose()?);
         if let (Some(user), Some(password)) = (servers.user, servers.password) {
             builder = builder.user(user, password.expose());
