@@ -85,21 +85,21 @@ impl Ledger {
     }
 
     pub(crate) fn insert(&mut self, address: Address<'_>, slot: &Slot) {
-        self.resize(address, Size::default(), Size::of(address, slot.entry.value().len()));
+        self.resize(address, Size::default(), Size::of(address, slot.record.value_len()));
         self.order.insert(slot.place, slot.hash);
         self.schedule(slot);
         if is_member(address) {
-            self.members.insert(slot.key.clone());
+            self.members.insert(slot.record.key().into());
         }
     }
 
     pub(crate) fn remove(&mut self, slot: &Slot) {
-        let Ok(address) = Address::decode(&slot.key) else { return };
-        self.resize(address, Size::of(address, slot.entry.value().len()), Size::default());
+        let Ok(address) = Address::decode(slot.record.key()) else { return };
+        self.resize(address, Size::of(address, slot.record.value_len()), Size::default());
         self.order.remove(&slot.place);
         self.due.remove(&(slot.due, slot.place));
         if is_member(address) {
-            self.members.remove(&slot.key);
+            self.members.remove(slot.record.key());
         }
     }
 
@@ -113,7 +113,7 @@ impl Ledger {
     /// Makes the slot due at its entry's present deadline.
     pub(crate) fn reschedule(&mut self, slot: &mut Slot) {
         self.due.remove(&(slot.due, slot.place));
-        slot.due = slot.entry.deadline();
+        slot.due = slot.stamp.deadline();
         self.schedule(slot);
     }
 

@@ -20,10 +20,12 @@
 
 mod config;
 mod ledger;
+mod record;
 mod scan;
 mod shards;
 mod store;
 mod table;
+mod value;
 
 pub use config::MemoryConfig;
 pub use store::MemoryStore;

@@ -91,14 +91,14 @@ struct Filling<'a> {
 impl Filling<'_> {
     fn offer(&mut self, slot: Option<&Slot>) -> Result<()> {
         self.seen += 1;
-        let Some(slot) = slot.filter(|slot| slot.entry.is_live(self.now)) else { return Ok(()) };
-        let name = self.target.name_for(Address::decode(&slot.key)?);
+        let Some(slot) = slot.filter(|slot| slot.is_live(self.now)) else { return Ok(()) };
+        let name = self.target.name_for(Address::decode(slot.record.key())?);
         let wanted =
             |name: &&[u8]| name.starts_with(self.options.prefix()) && !self.named.contains(*name);
         let Some(name) = name.filter(wanted).map(Bytes::copy_from_slice) else { return Ok(()) };
         self.page.push(match self.target {
             ScanTarget::Entries { .. } if self.options.is_names_only() => Listed::name_only(name),
-            ScanTarget::Entries { .. } => Listed::new(name, Ok(slot.entry.clone())),
+            ScanTarget::Entries { .. } => Listed::new(name, Ok(slot.entry())),
             _ => {
                 self.named.insert(name.clone());
                 Listed::name_only(name)

@@ -1,25 +1,38 @@
 //! The entries, in hash tables that are locked one by one. A read touches nothing else.
 
+use std::time::SystemTime;
+
 use hashbrown::HashTable;
 use kvbag_core::{
     Entry,
-    store::{Address, Deadline},
+    store::{Address, Deadline, Stamp},
 };
 use parking_lot::RwLock;
 
-use crate::ledger::Place;
+use crate::{ledger::Place, record::Record};
 
 const SHARDS: usize = 64;
 
 pub(crate) struct Slot {
-    /// The canonical encoding of the address.
-    pub(crate) key: Box<[u8]>,
-    pub(crate) entry: Entry,
+    pub(crate) record: Record,
+    pub(crate) stamp: Stamp,
     pub(crate) hash: u64,
     pub(crate) place: Place,
     /// When the ledger will next look at this slot. Never later than the entry's deadline, so a
     /// write that only extends the deadline need not tell the ledger.
     pub(crate) due: Deadline,
+}
+
+impl Slot {
+    #[inline]
+    pub(crate) fn entry(&self) -> Entry {
+        Entry::new(self.record.value(), self.stamp)
+    }
+
+    #[inline]
+    pub(crate) fn is_live(&self, now: SystemTime) -> bool {
+        !self.stamp.deadline().has_passed(now)
+    }
 }
 
 /// Aligned so that two shards' locks do not share a cache line.
@@ -60,12 +73,12 @@ pub(crate) struct Slots(HashTable<Slot>);
 impl Slots {
     #[inline]
     pub(crate) fn get(&self, hash: u64, address: Address<'_>) -> Option<&Slot> {
-        self.0.find(hash, |slot| address.matches(&slot.key))
+        self.0.find(hash, |slot| address.matches(slot.record.key()))
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, hash: u64, address: Address<'_>) -> Option<&mut Slot> {
-        self.0.find_mut(hash, |slot| address.matches(&slot.key))
+        self.0.find_mut(hash, |slot| address.matches(slot.record.key()))
     }
 
     pub(crate) fn at(&self, hash: u64, place: Place) -> Option<&Slot> {

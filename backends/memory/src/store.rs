@@ -17,7 +17,9 @@ use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
     ledger::SMALLEST_ENTRY,
+    record::Record,
     table::{Table, WhenFull},
+    value::Value,
 };
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -77,12 +79,16 @@ impl KeyValueStore for MemoryStore {
         value: &[u8],
         options: &PutOptions,
     ) -> Result<PutResult> {
-        let value = Bytes::copy_from_slice(value);
-        self.table.apply(address, |live, now| rules::put(live, now, value.clone(), options))
+        let (source, ruled) = if options.returns_conflicting() {
+            (Value::Ruled, Bytes::copy_from_slice(value))
+        } else {
+            (Value::Given(Record::new(address, value)), Bytes::new())
+        };
+        self.table.apply(address, source, |live, now| rules::put(live, now, ruled.clone(), options))
     }
 
     async fn delete(&self, address: Address<'_>, options: &DeleteOptions) -> Result<DeleteResult> {
-        self.table.apply(address, |live, _| rules::delete(live, options))
+        self.table.apply(address, Value::Kept, |live, _| rules::delete(live, options))
     }
 
     async fn scan(&self, target: ScanTarget<'_>, options: &ScanOptions) -> Result<Page> {
@@ -92,15 +98,15 @@ impl KeyValueStore for MemoryStore {
     }
 
     async fn touch(&self, address: Address<'_>, expiry: Expiry) -> Result<Option<Stamp>> {
-        self.table.apply(address, |live, now| rules::touch(live, now, expiry))
+        self.table.apply(address, Value::Kept, |live, now| rules::touch(live, now, expiry))
     }
 
     async fn increment(&self, address: Address<'_>, options: &IncrementOptions) -> Result<Counter> {
-        self.table.apply(address, |live, now| rules::increment(live, now, options))
+        self.table.apply(address, Value::Ruled, |live, now| rules::increment(live, now, options))
     }
 
     async fn take(&self, address: Address<'_>) -> Result<Option<Entry>> {
-        self.table.apply(address, |live, _| rules::take(live))
+        self.table.apply(address, Value::Ruled, |live, _| rules::take(live))
     }
 
     async fn acquire(
@@ -108,15 +114,15 @@ impl KeyValueStore for MemoryStore {
         address: Address<'_>,
         options: &LeaseOptions,
     ) -> Result<Outcome<Lease>> {
-        self.table.apply(address, |live, now| rules::acquire(live, now, options))
+        self.table.apply(address, Value::Ruled, |live, now| rules::acquire(live, now, options))
     }
 
     async fn renew(&self, address: Address<'_>, options: &LeaseOptions) -> Result<Outcome<Lease>> {
-        self.table.apply(address, |live, now| rules::renew(live, now, options))
+        self.table.apply(address, Value::Ruled, |live, now| rules::renew(live, now, options))
     }
 
     async fn release(&self, address: Address<'_>, owner: Owner) -> Result<Outcome<()>> {
-        self.table.apply(address, |live, now| rules::release(live, now, owner))
+        self.table.apply(address, Value::Ruled, |live, now| rules::release(live, now, owner))
     }
 
     fn now(&self) -> SystemTime {

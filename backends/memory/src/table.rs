@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use crate::{
     ledger::{Handle, Ledger, Place, Size, is_pinned},
     shards::{Shards, Slot, Slots},
+    value::Value,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,11 +52,11 @@ impl Table {
     pub(crate) fn get(&self, address: Address<'_>) -> Result<Option<Entry>> {
         let hash = self.shards.hash(address);
         let slots = self.shards.of(hash).read();
-        let Some(Slot { entry, .. }) = slots.get(hash, address) else {
+        let Some(slot) = slots.get(hash, address) else {
             return self.expect_open().map(|()| None);
         };
-        let is_live = entry.deadline() == Deadline::NEVER || entry.is_live(self.clock.now());
-        Ok(is_live.then(|| entry.clone()))
+        let is_live = slot.stamp.deadline() == Deadline::NEVER || slot.is_live(self.clock.now());
+        Ok(is_live.then(|| slot.entry()))
     }
 
     /// Carries out `rule` atomically. It may be asked more than once.
@@ -63,32 +64,34 @@ impl Table {
     pub(crate) fn apply<T>(
         &self,
         address: Address<'_>,
+        value: Value,
         rule: impl Fn(Option<&Entry>, SystemTime) -> Ruling<T>,
     ) -> Result<T> {
         let hash = self.shards.hash(address);
         if let Some(slot) = self.shards.of(hash).write().get_mut(hash, address) {
             let now = self.clock.now();
-            if slot.entry.is_live(now) {
-                match rule(Some(&slot.entry), now)? {
+            if slot.is_live(now) {
+                match rule(Some(&value.shown_to_rule(slot)), now)? {
                     (Effect::Leave, answer) => return Ok(answer),
                     (Effect::Write(entry), answer)
-                        if entry.value().len() == slot.entry.value().len()
+                        if value.len(Some(slot), &entry) == slot.record.value_len()
                             && entry.deadline() >= slot.due =>
                     {
-                        slot.entry = entry;
+                        value.overwrite(slot, address, &entry);
                         return Ok(answer);
                     }
                     _ => {}
                 }
             }
         }
-        self.apply_through_ledger(address, hash, rule)
+        self.apply_through_ledger(address, hash, value, rule)
     }
 
     fn apply_through_ledger<T>(
         &self,
         address: Address<'_>,
         hash: u64,
+        value: Value,
         rule: impl Fn(Option<&Entry>, SystemTime) -> Ruling<T>,
     ) -> Result<T> {
         let ledger = &mut *self.ledger.lock();
@@ -99,7 +102,8 @@ impl Table {
             let found = slots.get(hash, address).map(|slot| (slot.place, hash));
             let place = found.and_then(|found| reclaim_if_expired(ledger, &mut slots, found, now));
             let live = place.and_then(|place| slots.at_mut(hash, place));
-            let (entry, answer) = match rule(live.as_ref().map(|slot| &slot.entry), now)? {
+            let shown = live.as_deref().map(|slot| value.shown_to_rule(slot));
+            let (entry, answer) = match rule(shown.as_ref(), now)? {
                 (Effect::Write(entry), answer) => (entry, answer),
                 (Effect::Leave, answer) => return Ok(answer),
                 (Effect::Remove, answer) => {
@@ -109,8 +113,9 @@ impl Table {
                     return Ok(answer);
                 }
             };
-            let old = live.as_ref().map(|slot| Size::of(address, slot.entry.value().len()));
-            let (old, new) = (old.unwrap_or_default(), Size::of(address, entry.value().len()));
+            let old = live.as_ref().map(|slot| Size::of(address, slot.record.value_len()));
+            let new = Size::of(address, value.len(live.as_deref(), &entry));
+            let old = old.unwrap_or_default();
             if !(ledger.used - old + new).fits(self.cap) {
                 // The victim may be in this shard. The key may change meanwhile, hence the loop.
                 drop(slots);
@@ -120,14 +125,15 @@ impl Table {
             match live {
                 Some(slot) => {
                     ledger.resize(address, old, new);
-                    slot.entry = entry;
-                    if slot.entry.deadline() < slot.due {
+                    value.overwrite(slot, address, &entry);
+                    if entry.deadline() < slot.due {
                         ledger.reschedule(slot);
                     }
                 }
                 None => {
-                    let (key, place) = (address.encode().into(), ledger.next_place(address));
-                    let slot = Slot { key, due: entry.deadline(), entry, hash, place };
+                    let (stamp, place) = (entry.stamp(), ledger.next_place(address));
+                    let record = value.into_record(address, &entry);
+                    let slot = Slot { record, stamp, due: stamp.deadline(), hash, place };
                     ledger.insert(address, &slot);
                     slots.insert(slot);
                 }
@@ -221,7 +227,7 @@ fn reclaim_if_expired(
     handle @ (place, hash): Handle,
     now: SystemTime,
 ) -> Option<Place> {
-    if slots.at(hash, place)?.entry.is_live(now) {
+    if slots.at(hash, place)?.is_live(now) {
         return Some(place);
     }
     remove(ledger, slots, handle);

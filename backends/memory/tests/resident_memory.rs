@@ -24,13 +24,13 @@ async fn a_hundred_times_the_cap_leaves_the_process_within_one_and_a_half() -> a
         for (step, key) in keys.by_ref().enumerate() {
             let len = longest / 2 + step * 7919 % (longest / 2);
             ring.set(key, &value[..len], HOUR).await?;
+            ensure!(ring.get(key).await?.is_some_and(|read| read.len() == len));
             if step % 1024 == 0 {
                 peak = peak.max(resident()?);
             }
             let Some(rest) = left.checked_sub(len) else { break };
             left = rest;
         }
-        println!("after values of up to {longest} bytes: {:.2}", peak as f64 / CAP as f64);
     }
     // Entries that come and go must leave nothing in the queue.
     for key in keys.take(300_000) {

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use bytes::BufMut;
+
 use crate::{
     ErrorKind, Result,
     limits::{MAX_NAME_LEN, MAX_NAMESPACE_LEN, check_len},
@@ -86,8 +88,14 @@ impl<'a> Address<'a> {
     /// The canonical encoding.
     pub fn encode(&self) -> Vec<u8> {
         let mut encoded = Vec::with_capacity(self.encoded_len());
-        self.for_each_part(|part| encoded.extend_from_slice(part));
+        self.encode_to(&mut encoded);
         encoded
+    }
+
+    /// Appends the canonical encoding to `buffer`, which must have room for it.
+    #[inline]
+    pub fn encode_to(&self, buffer: &mut impl BufMut) {
+        self.for_each_part(|part| buffer.put_slice(part));
     }
 
     /// The length of the canonical encoding.
