@@ -1,0 +1,121 @@
+//! Our side: a `Bag` on each backend.
+
+use std::{env, fmt};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use futures::{StreamExt, TryStreamExt, stream};
+use kvbag::Bag;
+use tempfile::TempDir;
+
+use crate::{
+    Plan,
+    contender::{Contender, Load},
+    data::{KEYS, TTL, expect_hit, key, value},
+};
+
+/// Far more than any measurement stores.
+pub const CACHE_BYTES: u64 = 2 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Backend {
+    Ring,
+    Moka,
+    Rocksdb,
+    Redis,
+    Cassandra,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Backend {
+    pub fn is_embedded(self) -> bool {
+        !matches!(self, Self::Redis | Self::Cassandra)
+    }
+
+    pub fn keys(self, plan: Plan) -> usize {
+        if self == Self::Cassandra && plan.is_quick { KEYS / 10 } else { KEYS }
+    }
+
+    pub fn server_url(self) -> Result<String> {
+        let variable = format!("KVBAG_TEST_{}_URL", self.to_string().to_uppercase());
+        env::var(&variable).with_context(|| format!("{variable}: run scripts/bench"))
+    }
+
+    /// An empty store of its own, even on a server. RocksDB does not sync.
+    pub async fn empty(self, keys: usize) -> Result<Ours> {
+        let (directory, name) =
+            (scratch_directory()?, format!("b{:05x}", rand::random::<u32>() >> 12));
+        let url = match self {
+            Self::Ring | Self::Moka => format!("{self}://?bytes={CACHE_BYTES}"),
+            Self::Rocksdb => format!("rocksdb://{}?sync=false", directory.path().display()),
+            Self::Redis => format!("{}?prefix={name}:", self.server_url()?),
+            Self::Cassandra => format!("{}&table={name}", self.server_url()?),
+        };
+        let load = match self {
+            Self::Ring | Self::Moka => Load { tasks: 2, timed_one_in: 64, keys },
+            Self::Rocksdb => Load { tasks: 64, timed_one_in: 8, keys },
+            Self::Redis | Self::Cassandra => Load { tasks: 64, timed_one_in: 1, keys },
+        };
+        let root = kvbag::open(&url).await?;
+        Ok(Ours { backend: self, bag: root.namespace("bench")?, root, load, name, directory })
+    }
+
+    pub async fn filled(self, keys: usize) -> Result<Ours> {
+        let ours = self.empty(keys).await?;
+        ours.fill().await?;
+        Ok(ours)
+    }
+}
+
+pub struct Ours {
+    pub backend: Backend,
+    pub root: Bag,
+    pub bag: Bag,
+    pub load: Load,
+    /// Of the Redis prefix or the Cassandra table.
+    pub name: String,
+    pub directory: TempDir,
+}
+
+impl Ours {
+    pub async fn fill(&self) -> Result<()> {
+        fill(self.load, async |at| Ok(self.bag.set(key(at), value(at), TTL).await.map(drop)?)).await
+    }
+
+    pub fn get(&self, load: Load) -> Contender {
+        let bag = &self.bag;
+        contender!(load, [bag], |task| expect_hit(
+            bag.get(key(task.pick())).await?.map(|v| v.len())
+        )?)
+    }
+
+    pub fn set(&self, load: Load) -> Contender {
+        set(&self.bag, load)
+    }
+
+    pub async fn close(self) -> Result<()> {
+        Ok(self.root.close().await?)
+    }
+}
+
+pub fn set(bag: &Bag, load: Load) -> Contender {
+    contender!(load, [bag], |task| {
+        let at = task.pick();
+        bag.set(key(at), value(at), TTL).await?
+    })
+}
+
+/// Writes every key once.
+pub async fn fill(load: Load, write: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+    stream::iter(0..load.keys).map(|at| write(at)).buffer_unordered(64).try_collect().await
+}
+
+/// Beside the build, as the system's temporary directory may be in memory.
+pub fn scratch_directory() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env::current_exe()?.parent().context("the program's directory")?)?)
+}

@@ -1,0 +1,98 @@
+//! Measures kvbag beside its peers. Run it through `scripts/bench`, which starts the servers.
+
+#[macro_use]
+mod contender;
+
+mod backend;
+mod chart;
+mod data;
+mod footprint;
+mod peers;
+mod report;
+mod rounds;
+mod workloads;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use backend::Backend;
+use clap::{Parser, ValueEnum};
+use report::Report;
+
+#[derive(Parser)]
+#[command(name = "scripts/bench", about = "Measures kvbag beside its peers.")]
+struct Arguments {
+    /// Fewer and shorter rounds, a tenth of the keys on Cassandra, and only the ratios
+    #[arg(long)]
+    quick: bool,
+    /// Print JSON in place of Markdown
+    #[arg(long)]
+    json: bool,
+    /// Draw the ratios into this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Measure only these backends
+    #[arg(long, value_delimiter = ',', default_values = ["ring", "moka", "rocksdb", "redis", "cassandra"])]
+    backends: Vec<Backend>,
+    /// Measure only these parts
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// For `footprint`, which needs a process of its own: fill the backend, and print its bytes
+    #[arg(long, hide = true)]
+    weigh: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Ratios,
+    Workloads,
+    Growth,
+    Footprint,
+}
+
+/// How much to measure.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    rounds: usize,
+    round: Duration,
+    is_quick: bool,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let Arguments { quick, json, chart, backends, mut parts, weigh } = Arguments::parse();
+    if let (Some(keys), [backend]) = (weigh, &backends[..]) {
+        println!("{}", footprint::weigh_here(*backend, keys).await?);
+        return Ok(());
+    }
+    if parts.is_empty() {
+        parts = if quick { vec![Part::Ratios] } else { Part::value_variants().to_vec() };
+    }
+    let (rounds, millis) = if quick { (5, 300) } else { (9, 700) };
+    let plan = Plan { rounds, round: Duration::from_millis(millis), is_quick: quick };
+
+    let mut report = Report::default();
+    for backend in backends {
+        if parts.contains(&Part::Ratios) || parts.contains(&Part::Workloads) {
+            let ours = backend.filled(backend.keys(plan)).await?;
+            if parts.contains(&Part::Ratios) {
+                report.ratios.extend(peers::compare(&ours, plan).await?);
+            }
+            if parts.contains(&Part::Workloads) {
+                report.workloads.extend(workloads::run(&ours, plan).await?);
+            }
+            ours.close().await?;
+        }
+        if parts.contains(&Part::Growth) && backend.is_embedded() {
+            report.growth.extend(workloads::at_ten_times_the_keys(backend, plan).await?);
+        }
+        if parts.contains(&Part::Footprint) {
+            report.footprints.push(footprint::measure(backend).await?);
+        }
+    }
+    if let Some(file) = chart {
+        chart::draw(&report.ratios, &file)?;
+    }
+    println!("{}", if json { report.to_json() } else { report.to_markdown() });
+    Ok(())
+}
