@@ -1,3 +1,57 @@
-//! The `bag` command.
+//! The `bag` command: read, write, lock, dump, migrate and check any kvbag store.
 
-fn main() {}
+mod arguments;
+mod check;
+mod console;
+mod dump;
+mod entry;
+mod escape;
+mod json;
+mod listing;
+#[cfg(unix)]
+mod lock;
+mod progress;
+mod status;
+mod store;
+mod time;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::{
+    arguments::{Arguments, Command},
+    console::Console,
+    status::Status,
+};
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(refusal) => return console::explain_usage(&refusal).into(),
+    };
+    let console = Console::new(arguments.options.json);
+    let ended = tokio::runtime::Runtime::new()
+        .context("cannot start")
+        .and_then(|runtime| runtime.block_on(run(arguments, &console)));
+    let flushed = console.flush();
+    match ended.and_then(|status| flushed.map(|()| status)) {
+        Ok(status) => status.into(),
+        Err(error) => console.report(&error).into(),
+    }
+}
+
+async fn run(Arguments { options, command }: Arguments, console: &Console) -> Result<Status> {
+    match command {
+        Command::Entry(command) => command.run(&options, console).await?,
+        Command::Scan(command) => command.run(&options, console).await?,
+        Command::Namespaces => listing::namespaces(&options, console).await?,
+        #[cfg(unix)]
+        Command::Lock(command) => return command.run(&options, console).await,
+        Command::Dump(command) => command.run(&options, console).await?,
+        Command::Restore(command) => command.run(&options, console).await?,
+        Command::Check(command) => command.run(&options, console).await?,
+    }
+    Ok(Status::Done)
+}

@@ -1,0 +1,119 @@
+//! Everything that the command prints passes through here. `println!` would panic on a closed pipe.
+
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    io::{self, BufWriter, IsTerminal, Stdout, Write},
+};
+
+use anyhow::Result;
+
+use crate::{escape, json::Object, status::Status};
+
+pub(crate) struct Console {
+    out: RefCell<BufWriter<Stdout>>,
+    is_json: bool,
+    is_terminal: bool,
+}
+
+impl Console {
+    pub(crate) fn new(is_json: bool) -> Self {
+        let out = RefCell::new(BufWriter::with_capacity(64 << 10, io::stdout()));
+        Self { out, is_json, is_terminal: io::stdout().is_terminal() }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.is_json
+    }
+
+    /// Prints a result in whichever form was asked for. Stored bytes in `text` must be escaped.
+    pub(crate) fn result(&self, text: impl Display, object: Object) -> Result<()> {
+        if self.is_json { self.object(&object) } else { self.line(text) }
+    }
+
+    /// Prints a result that only `--json` shows.
+    pub(crate) fn detail(&self, object: Object) -> Result<()> {
+        if self.is_json { self.object(&object) } else { Ok(()) }
+    }
+
+    pub(crate) fn line(&self, text: impl Display) -> Result<()> {
+        self.write(|out| writeln!(out, "{text}"))
+    }
+
+    pub(crate) fn object(&self, object: &Object) -> Result<()> {
+        self.write(|out| object.write_line(out))
+    }
+
+    /// Gives a file or a pipe the exact bytes, and a terminal something that it can only show.
+    pub(crate) fn value(&self, value: &[u8]) -> Result<()> {
+        if self.is_terminal {
+            self.line(escape::text(value.strip_suffix(b"\n").unwrap_or(value)))
+        } else {
+            self.write(|out| out.write_all(value))
+        }
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.write(Write::flush)
+    }
+
+    fn write(&self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) -> Result<()> {
+        let out = &mut *self.out.borrow_mut();
+        let written = write(out).and_then(|()| if self.is_terminal { out.flush() } else { Ok(()) });
+        written.map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Status::ClosedPipe.because("the output was closed"),
+            _ => Status::Failure.because(format!("cannot write the output: {error}")),
+        })
+    }
+
+    pub(crate) fn warn(&self, message: impl Display) {
+        self.complain(Object::new().with("warning", true), &message.to_string());
+    }
+
+    /// Explains why the command ends, and returns the status to end with.
+    pub(crate) fn report(&self, error: &anyhow::Error) -> Status {
+        let status = Status::of(error);
+        if status != Status::ClosedPipe {
+            self.complain(Object::new().with("error", status.name()), &format!("{error:#}"));
+        }
+        status
+    }
+
+    fn complain(&self, object: Object, message: &str) {
+        let (message, mut line) = (without_passwords(message), Vec::new());
+        let composed = if self.is_json {
+            object.with("message", message).write_line(&mut line)
+        } else {
+            writeln!(line, "bag: {}", escape::text(message.as_bytes()))
+        };
+        // There is nowhere left to report that standard error is closed.
+        let _ = composed.and_then(|()| io::stderr().write_all(&line));
+    }
+}
+
+/// Prints the help, the version or what is wrong with the command line.
+pub(crate) fn explain_usage(refusal: &clap::Error) -> Status {
+    if !refusal.use_stderr() {
+        return refusal.print().map_or(Status::ClosedPipe, |()| Status::Done);
+    }
+    let message = without_passwords(&refusal.render().to_string());
+    let _ = write!(io::stderr(), "{}", escape::text(message.as_bytes()));
+    Status::Usage
+}
+
+/// A URL typed in the wrong place is quoted back as an unknown argument, a key or a file name.
+fn without_passwords(message: &str) -> String {
+    let hide_login = |line: &str| {
+        let (before, rest) = line.split_once("://")?;
+        Some(format!("{before}://***@{}", rest.rsplit_once('@')?.1))
+    };
+    let hide_option = |line: &str| {
+        let (before, _) = line.split_once("password=")?;
+        Some(format!("{before}password=***"))
+    };
+    let lines = message.split('\n').map(|line| {
+        let line = hide_login(line).unwrap_or_else(|| line.to_owned());
+        hide_option(&line).unwrap_or(line)
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,12 @@
+//! `dump` and `restore`, and the format between them.
+
+mod decode;
+mod format;
+mod reader;
+mod restore;
+mod save;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use restore::Restore;
+pub(crate) use save::Dump;

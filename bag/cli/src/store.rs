@@ -1,0 +1,64 @@
+//! Opening the store for one command, and closing it however the command ends.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use kvbag::{Bag, store::StoreUrl};
+
+use crate::arguments::Options;
+
+/// What to do about a RocksDB directory that is not there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfMissing {
+    Create,
+    /// A mistyped path must not pass for an empty store.
+    Refuse,
+}
+
+/// Runs `work` on the root handle.
+pub(crate) async fn with_root<T>(
+    options: &Options,
+    if_missing: IfMissing,
+    work: impl AsyncFnOnce(&Bag) -> Result<T>,
+) -> Result<T> {
+    let url = options.url()?;
+    if if_missing == IfMissing::Refuse {
+        expect_present(url)?;
+    }
+    let mut builder = Bag::builder(kvbag::open_store(url).await?);
+    if let Some(len) = options.chosen_max_value_len() {
+        builder = builder.with_max_value_len(len);
+    }
+    let root = builder.build()?;
+    let outcome = work(&root).await;
+    let closed = root.close().await;
+    outcome.and_then(|answer| Ok(closed.map(|()| answer)?))
+}
+
+/// Runs `work` on `--namespace`, or else on the root handle's own keys.
+pub(crate) async fn with_namespace<T>(
+    options: &Options,
+    if_missing: IfMissing,
+    work: impl AsyncFnOnce(&Bag) -> Result<T>,
+) -> Result<T> {
+    let confined = async |root: &Bag| work(&within(root, options.namespace.as_deref())?).await;
+    with_root(options, if_missing, confined).await
+}
+
+pub(crate) fn within(root: &Bag, namespace: Option<&str>) -> kvbag::Result<Bag> {
+    namespace.map_or_else(|| Ok(root.clone()), |name| root.namespace(name))
+}
+
+/// Where the store lives, if that is a directory.
+pub(crate) fn directory(url: &str) -> Result<Option<PathBuf>> {
+    let url: StoreUrl = url.parse()?;
+    Ok((url.scheme() == "rocksdb").then(|| url.path()).transpose()?.map(PathBuf::from))
+}
+
+pub(crate) fn expect_present(url: &str) -> Result<()> {
+    if let Some(path) = directory(url)? {
+        // If the path cannot be examined, opening it will say why.
+        ensure!(path.try_exists().unwrap_or(true), "there is no store at {path:?}");
+    }
+    Ok(())
+}
