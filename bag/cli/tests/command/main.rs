@@ -1,1 +1,103 @@
-fn main() {}
+//! The `bag` command, run as a user runs it.
+
+mod backup;
+mod check;
+mod entries;
+mod listing;
+mod lock;
+mod shell;
+mod terminal;
+mod usage;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use kvbag_testbed::Backend::{self, Cassandra, Redis, RocksDb};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use crate::shell::Shell;
+
+const CASE_TIME_LIMIT: Duration = Duration::from_secs(400);
+
+/// The backends whose data outlives one run of the command.
+const LASTING: &[Backend] = &[RocksDb, Redis, Cassandra];
+const SHARED: &[Backend] = &[Redis, Cassandra];
+
+/// A case with backends gets a namespace on each. One without makes whole stores of its own.
+macro_rules! trials {
+    ($($module:ident::$case:ident $(on $backends:expr)? $(, slow: $is_slow:literal)?;)*) => {{
+        let mut trials = Vec::new();
+        $(
+            let name = concat!(stringify!($module), "::", stringify!($case));
+            let added = trials!(@each name, $module::$case $(, $backends)?);
+            trials.extend(added.map(|trial| trial$(.with_ignored_flag($is_slow))?));
+        )*
+        trials
+    }};
+    (@each $name:ident, $case:path) => { [Trial::test($name, || run($case()))].into_iter() };
+    (@each $name:ident, $case:path, $backends:expr) => {
+        $backends.iter().map(|&backend| in_a_namespace($name, backend, $case))
+    };
+}
+
+fn main() -> ExitCode {
+    let trials = trials! {
+        entries::a_value_is_set_read_and_deleted on LASTING;
+        entries::standard_input_is_stored_exactly on LASTING;
+        entries::a_failed_condition_changes_nothing on LASTING;
+        entries::ttls_are_set_kept_and_run_out on LASTING;
+        entries::counters_add_exactly on LASTING;
+        entries::a_value_past_the_limit_is_refused;
+        listing::keys_groups_and_members_are_listed on LASTING;
+        listing::what_scan_prints_names_the_key_again on LASTING;
+        listing::namespaces_are_listed_and_kept_apart;
+        listing::a_closed_pipe_ends_a_scan_quietly;
+        lock::the_command_gets_its_arguments_a_token_and_the_last_word on LASTING;
+        lock::commands_under_one_lock_never_overlap on SHARED;
+        lock::a_held_lock_is_renewed_and_turns_others_away on SHARED;
+        lock::a_signal_reaches_the_command_and_the_lock_is_released on [Redis];
+        lock::killing_bag_kills_the_command on [Redis];
+        lock::losing_the_lock_stops_the_command;
+        lock::a_lock_that_would_exclude_nobody_is_refused;
+        backup::the_fixture_survives_a_trip_through_redis_and_rocksdb;
+        backup::a_namespace_is_restored_under_another_name on LASTING;
+        backup::a_bad_line_is_named_and_a_file_then_changes_nothing;
+        backup::a_dry_run_writes_nothing_and_existing_entries_can_be_kept;
+        backup::a_failed_dump_leaves_the_old_file;
+        backup::a_corrupt_record_costs_only_itself;
+        check::settings_are_printed_and_unsafe_ones_named;
+        check::cases_run_and_leave_the_data_alone;
+        check::a_store_that_cannot_keep_the_contract_fails;
+        check::the_whole_suite_passes, slow: true;
+        terminal::stored_bytes_cannot_drive_the_terminal;
+        terminal::progress_is_drawn_only_on_a_terminal;
+        usage::a_mistake_on_the_command_line_is_named;
+        usage::a_mistyped_directory_is_no_empty_store;
+        usage::no_message_shows_a_password;
+        usage::an_outage_is_neither_a_miss_nor_a_conflict;
+    };
+    let mut arguments = Arguments::from_args();
+    // Most of a case's time is spent waiting for a process.
+    arguments.test_threads.get_or_insert(4);
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn in_a_namespace(
+    name: &str,
+    backend: Backend,
+    case: impl AsyncFnOnce(&Shell) -> Result<()> + Send + 'static,
+) -> Trial {
+    Trial::ignorable_test(format!("{name}::{backend}"), move || match backend.why_absent() {
+        Some(reason) => Ok(Completion::ignored_with(format!("skipped: {reason}"))),
+        None => run(Shell::in_a_namespace(backend, case)).map(|()| Completion::Completed),
+    })
+}
+
+fn run(case: impl Future<Output = Result<()>>) -> Result<(), Failed> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        tokio::time::timeout(CASE_TIME_LIMIT, case).await.context("the case did not finish")?
+    });
+    outcome.map_err(|error| format!("{error:#}").into())
+}
