@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    env,
     fmt::Display,
     io::{self, BufWriter, IsTerminal, Stdout, Write},
 };
@@ -91,12 +92,21 @@ impl Console {
     }
 }
 
+/// `1 record`, `2 records`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Prints the help, the version or what is wrong with the command line.
 pub(crate) fn explain_usage(refusal: &clap::Error) -> Status {
     if !refusal.use_stderr() {
         return refusal.print().map_or(Status::ClosedPipe, |()| Status::Done);
     }
     let message = without_passwords(&refusal.render().to_string());
+    // The arguments did not parse, so only the words themselves can tell.
+    if env::args_os().take_while(|word| word != "--").any(|word| word == "--json") {
+        return Console::new(true).report(&Status::Usage.because(message.trim_end()));
+    }
     let _ = write!(io::stderr(), "{}", escape::text(message.as_bytes()));
     Status::Usage
 }

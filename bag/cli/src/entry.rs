@@ -5,7 +5,7 @@ use std::{
     io::{self, IsTerminal, Read},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use kvbag::{Bag, Condition, Entry, Increment, Outcome, Ttl, Version};
 
@@ -199,7 +199,10 @@ impl Content {
         let (max, mut value) = (options.max_value_len(), Vec::new());
         let mut input = io::stdin().take((max as u64).saturating_add(1));
         input.read_to_end(&mut value).context("cannot read the value from standard input")?;
-        ensure!(value.len() <= max, "the value is over {max} bytes long; see --max-value-size");
+        if value.len() > max {
+            let refusal = format!("the value is over {max} bytes long; see --max-value-size");
+            return Err(Status::Usage.because(refusal));
+        }
         Ok(value)
     }
 }

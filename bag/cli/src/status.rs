@@ -32,6 +32,7 @@ impl Status {
         }
         match error.downcast_ref::<kvbag::Error>().map(kvbag::Error::kind) {
             Some(ErrorKind::Indeterminate) => Self::Unknown,
+            Some(ErrorKind::InvalidInput) => Self::Usage,
             _ => Self::Failure,
         }
     }

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use kvbag::{Bag, store::StoreUrl};
+use kvbag::{
+    Bag,
+    store::{Capabilities, Durability, StoreUrl},
+};
 
 use crate::arguments::Options;
 
@@ -53,6 +56,13 @@ pub(crate) fn within(root: &Bag, namespace: Option<&str>) -> kvbag::Result<Bag> 
 pub(crate) fn directory(url: &str) -> Result<Option<PathBuf>> {
     let url: StoreUrl = url.parse()?;
     Ok((url.scheme() == "rocksdb").then(|| url.path()).transpose()?.map(PathBuf::from))
+}
+
+/// Refuses a store in this process's memory, which no other process can see.
+pub(crate) fn expect_lasting(offered: Capabilities, consequence: &str) -> Result<()> {
+    let lasts = offered.is_shared() || offered.durability() != Durability::Volatile;
+    ensure!(lasts, "the store lives only as long as this command, so {consequence}");
+    Ok(())
 }
 
 pub(crate) fn expect_present(url: &str) -> Result<()> {

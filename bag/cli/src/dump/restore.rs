@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     arguments::Options,
-    console::Console,
+    console::{Console, counted},
     json::Object,
     progress,
     status::Status,
@@ -102,7 +102,8 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// Reads a file through before writing, so that a bad one changes nothing.
     async fn twice(&self, mut file: File) -> Result<Tally> {
-        let checked = Self { writes: false, ..self.clone() }.run(BufReader::new(&file)).await?;
+        let check = Self { writes: false, keep_existing: false, ..self.clone() };
+        let checked = check.run(BufReader::new(&file)).await?;
         file.rewind().context("cannot read the dump again")?;
         progress::restart(&self.bar, "records", Some(checked.restored));
         self.run(BufReader::new(file)).await
@@ -115,7 +116,9 @@ impl Pass<'_> {
         // What came before a bad line is written, so that the line's number says how far it got.
         let written = self.write(&mut batch, &mut tally).await;
         written.and(read).with_context(|| match tally.restored {
-            restored @ 1.. if self.writes => format!("stopped after restoring {restored} records"),
+            restored @ 1.. if self.writes => {
+                format!("stopped after restoring {}", counted(restored, "record"))
+            }
             _ => "nothing was restored".to_owned(),
         })?;
         Ok(tally)
@@ -177,7 +180,7 @@ impl Pass<'_> {
     async fn write_one(&self, record: &Record) -> kvbag::Result<bool> {
         let namespace = record.namespace.as_deref();
         match &record.content {
-            _ if !self.writes => Ok(true),
+            _ if !self.writes => self.would_apply(record).await,
             // A `Bag` would refuse to add an entry that expired since it was admitted.
             Content::Entry { group, value, deadline } => {
                 let space = group.as_deref().map_or(Space::Keys, Space::Group);
@@ -198,6 +201,21 @@ impl Pass<'_> {
                 Ok(outcome.is_applied())
             }
         }
+    }
+
+    async fn would_apply(&self, record: &Record) -> kvbag::Result<bool> {
+        let bag = || store::within(self.root, record.namespace.as_deref());
+        Ok(match &record.content {
+            Content::Entry { .. } if !self.keep_existing => true,
+            Content::Entry { group: Some(group), .. } => {
+                bag()?.group(group)?.get(&record.name).await?.is_none()
+            }
+            Content::Entry { group: None, .. } => bag()?.get(&record.name).await?.is_none(),
+            Content::Cell { token, .. } => {
+                let seen = bag()?.fenced_cell(&record.name)?.token().await?;
+                seen.is_none_or(|seen| !self.keep_existing && seen <= *token)
+            }
+        })
     }
 }
 
@@ -242,7 +260,7 @@ struct Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} records", self.restored)?;
+        f.write_str(&counted(self.restored, "record"))?;
         let others = [
             (self.expired, "had expired"),
             (self.kept, "gave way to what the store holds"),

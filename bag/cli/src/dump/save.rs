@@ -19,7 +19,7 @@ use tempfile::NamedTempFile;
 use super::format::{Content, Header, Line, Record};
 use crate::{
     arguments::Options,
-    console::Console,
+    console::{Console, counted},
     json::Object,
     progress,
     store::{self, IfMissing},
@@ -56,7 +56,8 @@ impl Dump {
                 Walk::new(&mut emit, counter(console), console).dump(root, options).await?;
             output.commit().with_context(cannot_write)?;
             let summary = Object::new().with("records", counts.records);
-            console.result(format_args!("dumped {} records", counts.records), summary)?;
+            console
+                .result(format_args!("dumped {}", counted(counts.records, "record")), summary)?;
             Ok(counts.unreadable)
         })
         .await?;

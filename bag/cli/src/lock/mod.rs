@@ -51,6 +51,7 @@ impl Lock {
     }
 
     async fn hold(&self, bag: &Bag, name: &[u8], console: &Console) -> Result<Status> {
+        store::expect_lasting(bag.capabilities(), "a lock there would exclude nobody")?;
         let mut signals = Signals::catch()?;
         let terms = LockOptions::default().with_ttl(self.ttl).with_wait(self.wait);
         let acquired = tokio::select! {

@@ -19,7 +19,8 @@ fn fixture() -> String {
 }
 
 pub(crate) async fn the_fixture_survives_a_trip_through_redis_and_rocksdb() -> Result<()> {
-    let ((redis, _servers), rocksdb, fixture) = (Shell::redis().await?, Shell::rocksdb()?, fixture());
+    let ((redis, _servers), rocksdb, fixture) =
+        (Shell::redis().await?, Shell::rocksdb()?, fixture());
     fs::write(redis.path("in.jsonl"), &fixture)?;
     redis.prints("restore in.jsonl", "restored 8 records; 1 had expired\n").await?;
     let holds_the_bytes = async |root: &Bag| {

@@ -12,7 +12,7 @@ pub(crate) async fn settings_are_printed_and_unsafe_ones_named() -> Result<()> {
 
     tell_redis(&servers, "CONFIG SET maxmemory 64mb maxmemory-policy allkeys-lru").await?;
     let printed = shell.ok("check --settings-only").await?;
-    let is_warning = |line: &str| line.starts_with("unsafe: ") && line.contains("allkeys-lru");
+    let is_warning = |line: &str| line.starts_with("unsafe: ") && line.contains("noeviction");
     ensure!(printed.lines().any(is_warning) && printed.contains("locks          no"), "{printed}");
     shell.fails("check", FAILURE, "--allow-eviction").await?;
     ensure!(ask_redis::<u64>(&servers, &mut redis::cmd("DBSIZE")).await? == 0);

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::shell::{CONFLICT, FAILURE, MISS, Ran, Shell, eventually};
+use crate::shell::{CONFLICT, FAILURE, MISS, Ran, Shell, USAGE, eventually};
 
 pub(crate) async fn a_value_is_set_read_and_deleted(shell: &Shell) -> Result<()> {
     shell.fails("get greeting", MISS, "\"greeting\" is absent").await?;
@@ -86,9 +86,9 @@ pub(crate) async fn counters_add_exactly(shell: &Shell) -> Result<()> {
 pub(crate) async fn a_value_past_the_limit_is_refused() -> Result<()> {
     let (shell, value) = (Shell::rocksdb()?, vec![b'x'; (4 << 20) + 1]);
     shell.pipe(&value[1..], "set blob").await?.text()?;
-    shell.pipe(&value, "set blob").await?.failed(FAILURE, "--max-value-size")?;
+    shell.pipe(&value, "set blob").await?.failed(USAGE, "--max-value-size")?;
     let endless = std::fs::File::open("/dev/zero")?;
-    Ran::of(shell.command("set blob").stdin(endless)).await?.failed(FAILURE, "bytes long")?;
+    Ran::of(shell.command("set blob").stdin(endless)).await?.failed(USAGE, "bytes long")?;
     ensure!(shell.run("get blob").await?.bytes()? == value[1..]);
 
     shell.pipe(&value, "set blob --max-value-size 5MiB").await?.text()?;

@@ -143,7 +143,8 @@ impl Ran {
     }
 
     pub(crate) fn failed(&self, status: i32, cause: &str) -> Result<()> {
-        let is_right = self.output.status.code() == Some(status) && self.complaint().contains(cause);
+        let is_right =
+            self.output.status.code() == Some(status) && self.complaint().contains(cause);
         ensure!(is_right, "expected {status} and {cause:?} of {}: {:?}", self.line, self.output);
         Ok(())
     }

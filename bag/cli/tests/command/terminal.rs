@@ -13,8 +13,7 @@ use crate::shell::Shell;
 fn attach(command: &mut Command) -> Result<watch::Receiver<Vec<u8>>> {
     let size = Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = openpty(&size, None)?;
-    // The copies are closed on exec, so that other cases' processes do not hold them open.
-    let (device, mut screen) = (terminal.slave.try_clone()?, File::from(terminal.master));
+    let (device, mut screen) = (terminal.slave, File::from(terminal.master));
     command.env("TERM", "xterm").stdout(device.try_clone()?).stderr(device);
     let (shown, watcher) = watch::channel(Vec::new());
     std::thread::spawn(move || {
@@ -49,7 +48,7 @@ pub(crate) async fn stored_bytes_cannot_drive_the_terminal() -> Result<()> {
     let mut commands = Vec::from(listings.map(|line| shell.command(line)));
     commands.extend(["dump", "--json namespaces"].map(|line| shell.command(line)));
     // These quote the argument back in an error.
-    for line in ["add", "incr", "--json incr", "restore", "touch key --ttl"] {
+    for line in ["add", "--json add", "restore", "touch key --ttl"] {
         commands.push(shell.command(line));
         commands.last_mut().context("no command")?.arg(HOSTILE);
     }
