@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use kvbag::Ttl;
 
 const DURATIONS: &str = "a duration such as 90s, 15m, 1h30m or 7d";
+pub(crate) const TIMES: &str = "a time with its offset from UTC, such as 2030-01-31T12:00:00Z";
 
 /// Reads `90s`, `1h 30m`, `2 days`, or a bare number of seconds.
 pub(crate) fn duration(typed: &str) -> Result<Duration, String> {
@@ -23,13 +24,13 @@ pub(crate) fn patience(typed: &str) -> Result<Duration, String> {
     if typed.eq_ignore_ascii_case("forever") { Ok(Duration::MAX) } else { duration(typed) }
 }
 
-/// Reads a duration, a time in UTC, `forever` or `keep`.
+/// Reads a duration, a time, `forever` or `keep`.
 pub(crate) fn ttl(typed: &str) -> Result<Ttl, String> {
     match typed.trim().to_lowercase().as_str() {
         "forever" | "never" => Ok(Ttl::Forever),
         "keep" => Ok(Ttl::Keep),
         _ if typed.contains(['-', ':']) => moment(typed.trim()).map(Ttl::Until).ok_or_else(|| {
-            format!("expected {DURATIONS}, or a time in UTC such as 2030-01-31T12:00:00Z")
+            format!("expected {DURATIONS}, or {TIMES}")
         }),
         _ => match duration(typed)? {
             Duration::ZERO => Err("a TTL cannot be zero; `forever` means no expiry".to_owned()),
@@ -38,9 +39,9 @@ pub(crate) fn ttl(typed: &str) -> Result<Ttl, String> {
     }
 }
 
-/// Reads an RFC 3339 time in UTC. One without a zone is refused, as it may be local.
+/// Reads an RFC 3339 time. One without an offset is refused, as it may be local.
 pub(crate) fn moment(text: &str) -> Option<SystemTime> {
-    text.is_ascii().then(|| humantime::parse_rfc3339(text).ok()).flatten()
+    text.parse::<jiff::Timestamp>().ok().map(SystemTime::from)
 }
 
 /// An expiry in RFC 3339, to the millisecond.
@@ -72,7 +73,9 @@ mod tests {
         assert_eq!(ttl("Forever"), Ok(Ttl::Forever));
         assert_eq!(ttl("keep"), Ok(Ttl::Keep));
         let time = UNIX_EPOCH + Duration::from_millis(86_400_500);
-        assert_eq!(ttl("1970-01-02T00:00:00.5Z"), Ok(Ttl::Until(time)));
+        for typed in ["1970-01-02T00:00:00.5Z", "1970-01-02 05:30:00.5+05:30"] {
+            assert_eq!(ttl(typed), Ok(Ttl::Until(time)), "{typed}");
+        }
     }
 
     #[test]

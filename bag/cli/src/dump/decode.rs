@@ -69,9 +69,7 @@ impl Fields {
     fn take_entry(&mut self, group: Option<Bytes>) -> Result<Line> {
         let value = self.take_value()?.context("`value` is missing")?;
         let deadline = match self.expires_at.take() {
-            Some(text) => time::moment(&text).map(Deadline::at).context(
-                "`expires_at` must be null or a time in UTC such as 2030-01-31T12:00:00.000Z",
-            )?,
+            Some(text) => time::moment(&text).map(Deadline::at).with_context(|| format!("`expires_at` must be null or {}", time::TIMES))?,
             None => Deadline::NEVER,
         };
         self.take_record(Content::Entry { group, value, deadline })

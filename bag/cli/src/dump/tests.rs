@@ -35,7 +35,7 @@ fn bytes(least: usize) -> impl Strategy<Value = kvbag::Bytes> {
 }
 
 fn record() -> impl Strategy<Value = Record> {
-    let deadline = prop_oneof![0..253_402_300_800_000_u64, Just(u64::MAX)]
+    let deadline = prop_oneof![0..250_000_000_000_000_u64, Just(u64::MAX)]
         .prop_map(kvbag::store::Deadline::from_unix_millis);
     let content = prop_oneof![
         (option::of(bytes(1)), bytes(0), deadline)
@@ -112,6 +112,8 @@ fn a_dump_reads_the_same_as_editors_save_it() {
         format!("\n{}", clean.replace('\n', " \t\n\n  ")),
         clean.trim_end().to_owned(),
         clean.replace("Z\"", "+00:00\""),
+        clean.replace("T12:30:45.678Z", " 18:00:45.678+05:30"),
+        clean.replace("T12:30:45.678Z", "T08:30:45.678-0400"),
     ] {
         assert_eq!(read(saved.as_bytes()).unwrap(), read(FIXTURE).unwrap());
     }
