@@ -142,7 +142,7 @@ impl Site {
         let url = scratch.as_ref().map_or_else(|| self.url.clone(), |at| self.url_of(at));
         let open = move || {
             let url = url.clone();
-            async move { kvbag::open_store(&url).await }
+            async move { store::open(&url).await }
         };
         let fixture = Fixture::new(open().await?).with_clock_skew(self.clock_skew);
         Ok(match scratch {

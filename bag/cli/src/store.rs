@@ -1,10 +1,11 @@
 //! Opening the store for one command, and closing it however the command ends.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, ensure};
 use kvbag::{
-    Bag,
+    Bag, KeyValueStore,
+    datacenters::Datacenter,
     store::{Capabilities, Durability, StoreUrl},
 };
 
@@ -18,6 +19,16 @@ pub(crate) enum IfMissing {
     Refuse,
 }
 
+/// Opens a store. Where a primary data centre has been designated, only that one takes writes.
+pub(crate) async fn open(url: &str) -> kvbag::Result<Arc<dyn KeyValueStore>> {
+    let store = kvbag::open_store(url).await?;
+    let Some(name) = url.parse::<StoreUrl>()?.options().text("datacenter")? else {
+        return Ok(store);
+    };
+    let datacenter = Datacenter::new(&name, Arc::clone(&store)).await?;
+    Ok(if datacenter.status().await?.is_some() { Arc::new(datacenter) } else { store })
+}
+
 /// Runs `work` on the root handle.
 pub(crate) async fn with_root<T>(
     options: &Options,
@@ -28,7 +39,7 @@ pub(crate) async fn with_root<T>(
     if if_missing == IfMissing::Refuse {
         expect_present(url)?;
     }
-    let mut builder = Bag::builder(kvbag::open_store(url).await?);
+    let mut builder = Bag::builder(open(url).await?);
     if let Some(len) = options.chosen_max_value_len() {
         builder = builder.with_max_value_len(len);
     }

@@ -29,9 +29,9 @@ pub(crate) fn ttl(typed: &str) -> Result<Ttl, String> {
     match typed.trim().to_lowercase().as_str() {
         "forever" | "never" => Ok(Ttl::Forever),
         "keep" => Ok(Ttl::Keep),
-        _ if typed.contains(['-', ':']) => moment(typed.trim()).map(Ttl::Until).ok_or_else(|| {
-            format!("expected {DURATIONS}, or {TIMES}")
-        }),
+        _ if typed.contains(['-', ':']) => moment(typed.trim())
+            .map(Ttl::Until)
+            .ok_or_else(|| format!("expected {DURATIONS}, or {TIMES}")),
         _ => match duration(typed)? {
             Duration::ZERO => Err("a TTL cannot be zero; `forever` means no expiry".to_owned()),
             duration => Ok(Ttl::After(duration)),

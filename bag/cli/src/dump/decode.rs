@@ -69,7 +69,9 @@ impl Fields {
     fn take_entry(&mut self, group: Option<Bytes>) -> Result<Line> {
         let value = self.take_value()?.context("`value` is missing")?;
         let deadline = match self.expires_at.take() {
-            Some(text) => time::moment(&text).map(Deadline::at).with_context(|| format!("`expires_at` must be null or {}", time::TIMES))?,
+            Some(text) => time::moment(&text)
+                .map(Deadline::at)
+                .with_context(|| format!("`expires_at` must be null or {}", time::TIMES))?,
             None => Deadline::NEVER,
         };
         self.take_record(Content::Entry { group, value, deadline })

@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod datacenters;
 mod entries;
 mod listing;
 mod lock;
@@ -69,6 +70,7 @@ fn main() -> ExitCode {
         check::cases_run_and_leave_the_data_alone;
         check::a_store_that_cannot_keep_the_contract_fails;
         check::the_whole_suite_passes, slow: true;
+        datacenters::only_the_primary_takes_writes, slow: true;
         terminal::stored_bytes_cannot_drive_the_terminal;
         terminal::progress_is_drawn_only_on_a_terminal;
         usage::a_mistake_on_the_command_line_is_named;
