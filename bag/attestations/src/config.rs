@@ -1,0 +1,174 @@
+use kvbag_core::{Bag, ErrorKind, Guarantee, LockOptions, Result};
+
+use crate::{AttestationStore, Pool};
+
+const MIB: u64 = 1 << 20;
+
+/// A hard limit on a ring buffer. When either half is reached, the oldest entries make room.
+///
+/// An entry's bytes are its proof or signature, its encoded data, and 8 for each participant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cap {
+    count: usize,
+    bytes: u64,
+}
+
+impl Cap {
+    /// At most `count` entries, of `bytes` in all.
+    pub const fn new(count: usize, bytes: u64) -> Self {
+        Self { count, bytes }
+    }
+
+    /// The most entries.
+    pub const fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The most bytes.
+    pub const fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// Builds an [`AttestationStore`].
+///
+/// ```
+/// use kvbag_attestations::{AttestationConfig, Cap, Pool};
+///
+/// # #[tokio::main] async fn main() -> kvbag::Result<()> {
+/// # let durable = kvbag::open("memory://").await?;
+/// let store = AttestationConfig::new(durable.namespace("attestations")?)
+///     .with_payload_bag(kvbag::open("memory://").await?)
+///     .with_payload_cap(Pool::Known, Cap::new(1024, 64 << 20))
+///     .open()
+///     .await?;
+/// # store.close().await }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct AttestationConfig {
+    pub(crate) bag: Bag,
+    pub(crate) payload_bag: Option<Bag>,
+    payload_caps: [Cap; 2],
+    signature_cap: Cap,
+    pub(crate) max_age: u64,
+    pub(crate) max_lead: u64,
+    pub(crate) max_validators: u64,
+    pub(crate) claim_options: LockOptions,
+    pub(crate) drops_corrupt: bool,
+    allows_eviction: bool,
+}
+
+impl AttestationConfig {
+    /// A store that keeps everything in `bag`'s namespace, and is its only writer.
+    pub fn new(bag: Bag) -> Self {
+        Self {
+            bag,
+            payload_bag: None,
+            payload_caps: [Cap::new(512, 32 * MIB), Cap::new(4096, 128 * MIB)],
+            signature_cap: Cap::new(8192, 32 * MIB),
+            max_age: 64,
+            max_lead: 2,
+            max_validators: 1 << 16,
+            claim_options: LockOptions::for_claim(),
+            drops_corrupt: false,
+            allows_eviction: false,
+        }
+    }
+
+    /// Keeps payloads in another namespace, usually in memory. It may be on a store that evicts.
+    pub fn with_payload_bag(self, bag: Bag) -> Self {
+        Self { payload_bag: Some(bag), ..self }
+    }
+
+    /// Sets [`payload_cap`](Self::payload_cap).
+    pub fn with_payload_cap(mut self, pool: Pool, cap: Cap) -> Self {
+        self.payload_caps[pool as usize] = cap;
+        self
+    }
+
+    /// Sets [`signature_cap`](Self::signature_cap).
+    pub fn with_signature_cap(self, signature_cap: Cap) -> Self {
+        Self { signature_cap, ..self }
+    }
+
+    /// Prunes payloads and signatures that are more than `slots` old: 64 unless set.
+    pub fn with_max_age(self, slots: u64) -> Self {
+        Self { max_age: slots, ..self }
+    }
+
+    /// Refuses what is more than `slots` ahead of the current slot: 2 unless set.
+    pub fn with_max_lead(self, slots: u64) -> Self {
+        Self { max_lead: slots, ..self }
+    }
+
+    /// Refuses validator indices from `count` up, which bounds the votes: 65,536 unless set.
+    pub fn with_max_validators(self, count: u64) -> Self {
+        Self { max_validators: count, ..self }
+    }
+
+    /// Sets how the namespaces are claimed: [`LockOptions::for_claim`] unless set.
+    pub fn with_claim_options(self, claim_options: LockOptions) -> Self {
+        Self { claim_options, ..self }
+    }
+
+    /// Accepts a store that may evict, and with it that votes may be gone after a restart.
+    pub fn allowing_eviction(self) -> Self {
+        Self { allows_eviction: true, ..self }
+    }
+
+    /// Deletes records that cannot be read, where the default is to fail and leave them alone.
+    pub fn dropping_corrupt_records(self) -> Self {
+        Self { drops_corrupt: true, ..self }
+    }
+
+    /// A pool's cap. Unless set it is 4,096 payloads and 128 MiB for the known pool, and 512 and
+    /// 32 MiB for the new one, which is never larger, so that a promotion always fits.
+    pub fn payload_cap(&self, pool: Pool) -> Cap {
+        let (own, known) =
+            (self.payload_caps[pool as usize], self.payload_caps[Pool::Known as usize]);
+        Cap::new(own.count.min(known.count), own.bytes.min(known.bytes))
+    }
+
+    /// The cap on gossip signatures: 8,192 and 32 MiB unless set.
+    pub fn signature_cap(&self) -> Cap {
+        self.signature_cap
+    }
+
+    /// Claims the namespaces and rebuilds the index, reading each record once.
+    ///
+    /// Fails with [`LockTimeout`](ErrorKind::LockTimeout) if a namespace has another writer.
+    pub async fn open(self) -> Result<AttestationStore> {
+        self.check()?;
+        AttestationStore::open(self).await
+    }
+
+    fn check(&self) -> Result<()> {
+        let refuse = |why: String| Err(ErrorKind::InvalidConfig.because(why));
+        let [new, known] = self.payload_caps;
+        let caps =
+            [("new payloads", new), ("known payloads", known), ("signatures", self.signature_cap)];
+        if let Some((what, _)) = caps.iter().find(|(_, cap)| cap.count == 0 || cap.bytes == 0) {
+            return refuse(format!("the cap on {what} must not be zero"));
+        }
+        if self.max_validators == 0 {
+            return refuse("the number of validators must not be zero".into());
+        }
+        if [&self.bag]
+            .into_iter()
+            .chain(&self.payload_bag)
+            .any(|bag| bag.policy().max_ttl().is_some())
+        {
+            return refuse(
+                "attestations expire by slot, so their bag must have no maximum TTL".into(),
+            );
+        }
+        match self.bag.require([Guarantee::NonEvicting]) {
+            Err(error) if !self.allows_eviction => refuse(format!(
+                "votes must not be lost, and {}; `allowing_eviction` accepts that",
+                error.message()
+            )),
+            _ => Ok(()),
+        }
+    }
+}

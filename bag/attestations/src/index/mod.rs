@@ -1,0 +1,234 @@
+//! The state in memory, and the rules by which a record changes it. Nothing here does I/O.
+//!
+//! A running store and a reopened one both get their index from [`Index::apply`], so they agree.
+
+mod holds;
+mod ring;
+mod votes;
+
+use std::{collections::BTreeSet, iter};
+
+use holds::Holds;
+pub(crate) use ring::Item;
+use ring::Ring;
+use votes::Votes;
+
+use crate::{
+    AttestationConfig, AttestationData, Inserted, Pool, Pruned, Root, Stats, ValidatorIndex,
+    floor::Floor,
+    record::{Kind, Record, RecordId, Summary},
+};
+
+pub(crate) struct Index {
+    payloads: [Ring; 2],
+    signatures: Ring,
+    votes: Votes,
+    floor: Floor,
+    /// One, unless a write that went unanswered arrived late with a higher floor than the next.
+    floor_records: Vec<RecordId>,
+    holds: Holds,
+    lost: u64,
+}
+
+impl Index {
+    /// Replays what is stored. Whatever the rules or the caps leave out becomes garbage.
+    pub(crate) fn rebuild(
+        config: &AttestationConfig,
+        mut records: Vec<(RecordId, Record)>,
+        dropped: u64,
+    ) -> Self {
+        // Known payloads pass through the new pool again, and must not be held to its cap.
+        let pool = || Ring::new(config.payload_cap(Pool::Known), AttestationData::target_slot);
+        let mut index = Self {
+            payloads: [pool(), pool()],
+            signatures: Ring::new(config.signature_cap(), AttestationData::slot),
+            votes: Votes::default(),
+            floor: Floor::default(),
+            floor_records: Vec::new(),
+            holds: Holds::default(),
+            lost: dropped,
+        };
+        records.sort_unstable_by_key(|(id, _)| id.sequence);
+        for (id, record) in records {
+            index.apply(id, record);
+        }
+        let new = &mut index.payloads[Pool::New as usize];
+        new.cap = config.payload_cap(Pool::New);
+        iter::from_fn(|| new.pop_excess()).for_each(|item| index.holds.release(item.id));
+        index
+    }
+
+    /// Takes in a record that is stored.
+    pub(crate) fn apply(&mut self, id: RecordId, record: Record) -> Pruned {
+        self.holds.hold(id);
+        let mut pruned = Pruned::default();
+        match record {
+            _ if self.judge(&record) != Inserted::Stored => {}
+            Record::Payload(pool, summary) => {
+                let item = self.admit(id, summary);
+                if pool == Pool::Known {
+                    let covered =
+                        self.payloads[Pool::New as usize].remove_covered_by(&item.summary);
+                    covered.iter().for_each(|covered| self.holds.release(covered.id));
+                }
+                enter(&mut self.payloads[pool as usize], item, &mut self.holds);
+            }
+            Record::Signature(summary) => {
+                let item = self.admit(id, summary);
+                enter(&mut self.signatures, item, &mut self.holds);
+            }
+            Record::Votes(pool, data, voters) => {
+                let data = self.holds.share(id, data);
+                for validator in voters.iter() {
+                    self.votes.cast(pool, validator, &data, id, &mut self.holds);
+                }
+            }
+            Record::Floor(floor) => pruned = self.raise_floor(id, floor),
+            Record::Promotion => self.promote(id),
+        }
+        self.holds.release(id);
+        pruned
+    }
+
+    /// What [`apply`](Self::apply) would do with a payload or a signature.
+    pub(crate) fn judge(&self, record: &Record) -> Inserted {
+        let (ring, summary, is_covered) = match record {
+            Record::Payload(pool, summary) => {
+                // A new proof does not stand in for a known one, which must count at once.
+                let is_covered = self.payloads(Pool::Known).covers(summary)
+                    || (*pool == Pool::New && self.payloads(Pool::New).covers(summary));
+                (self.payloads(*pool), summary, is_covered)
+            }
+            Record::Signature(summary) => {
+                let found = self.signature(summary.data.root(), summary.participants.lowest());
+                (&self.signatures, summary, found.is_some())
+            }
+            Record::Votes(..) | Record::Floor(_) | Record::Promotion => return Inserted::Stored,
+        };
+        if ring.is_too_old(&summary.data, self.floor) {
+            Inserted::TooOld
+        } else if is_covered {
+            Inserted::Covered
+        } else if summary.bytes() > ring.cap.bytes() {
+            Inserted::Full
+        } else {
+            Inserted::Stored
+        }
+    }
+
+    fn admit(&mut self, id: RecordId, summary: Summary) -> Item {
+        self.holds.hold(id);
+        Item { id, summary: Summary { data: self.holds.share(id, summary.data), ..summary } }
+    }
+
+    fn promote(&mut self, promotion: RecordId) {
+        let [new, known] = &mut self.payloads;
+        while let Some(item) = new.pop_oldest() {
+            self.holds.promote(item.id, promotion);
+            enter(known, item, &mut self.holds);
+        }
+        self.votes.promote(promotion, &mut self.holds);
+    }
+
+    fn raise_floor(&mut self, id: RecordId, floor: Floor) -> Pruned {
+        self.floor = self.floor.raised_to(floor);
+        self.holds.hold(id);
+        if floor == self.floor {
+            self.floor_records.drain(..).for_each(|last| self.holds.release(last));
+        }
+        self.floor_records.push(id);
+        let mut prune = |ring: &mut Ring| {
+            let too_old = iter::from_fn(|| ring.pop_too_old(self.floor));
+            too_old.inspect(|item| self.holds.release(item.id)).count()
+        };
+        let payloads = self.payloads.iter_mut().map(&mut prune).sum();
+        Pruned { payloads, signatures: prune(&mut self.signatures) }
+    }
+
+    /// Returns whether there was one.
+    pub(crate) fn remove_signature(&mut self, root: Root, validator: ValidatorIndex) -> bool {
+        let removed =
+            self.signature(root, validator).and_then(|place| self.signatures.remove(place));
+        removed.inspect(|item| self.holds.release(item.id)).is_some()
+    }
+
+    /// Lets go of an item whose record the store no longer has.
+    pub(crate) fn forget(&mut self, lost: &Item) {
+        let (root, lowest) = (lost.summary.data.root(), lost.summary.participants.lowest());
+        for ring in self.payloads.iter_mut().chain([&mut self.signatures]) {
+            let place = ring.find(root, lowest..=lowest).find(|(_, item)| item.id == lost.id);
+            if place.map(|(place, _)| place).and_then(|place| ring.remove(place)).is_some() {
+                self.holds.release(lost.id);
+                self.lost += 1;
+            }
+        }
+    }
+
+    /// Gives up the oldest item of `kind`, if there is one.
+    pub(crate) fn shed(&mut self, kind: Kind) -> bool {
+        let [new, known] = &mut self.payloads;
+        let oldest = match kind {
+            Kind::Payload => known.pop_oldest().or_else(|| new.pop_oldest()),
+            Kind::Signature => self.signatures.pop_oldest(),
+            Kind::Votes | Kind::Floor | Kind::Promotion => None,
+        };
+        self.lost += u64::from(oldest.is_some());
+        oldest.inspect(|item| self.holds.release(item.id)).is_some()
+    }
+
+    /// The records to delete, in the order of [`Kind`].
+    pub(crate) fn garbage(&mut self) -> &mut BTreeSet<RecordId> {
+        &mut self.holds.garbage
+    }
+
+    pub(crate) fn is_held(&self, id: RecordId) -> bool {
+        self.holds.is_held(id)
+    }
+
+    pub(crate) fn payloads(&self, pool: Pool) -> &Ring {
+        &self.payloads[pool as usize]
+    }
+
+    pub(crate) fn signatures(&self) -> &Ring {
+        &self.signatures
+    }
+
+    /// In validator order.
+    pub(crate) fn signatures_of(&self, root: Root) -> impl Iterator<Item = &Item> {
+        self.signatures.find(root, 0.into()..=u64::MAX.into()).map(|(_, item)| item)
+    }
+
+    fn signature(&self, root: Root, validator: ValidatorIndex) -> Option<ring::Place> {
+        self.signatures.find(root, validator..=validator).map(|(place, _)| place).next()
+    }
+
+    pub(crate) fn votes(&self) -> &Votes {
+        &self.votes
+    }
+
+    pub(crate) fn data(&self, root: Root) -> Option<&AttestationData> {
+        self.holds.data(root)
+    }
+
+    pub(crate) fn floor(&self) -> Floor {
+        self.floor
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        Stats {
+            payloads: self.payloads.each_ref().map(Ring::usage),
+            votes: [Pool::New, Pool::Known].map(|pool| self.votes.iter(pool).len()),
+            signatures: self.signatures.usage(),
+            roots: self.holds.roots(),
+            lost: self.lost,
+        }
+    }
+}
+
+/// Appends `item` to a ring, in place of those it covers and then of the oldest.
+fn enter(ring: &mut Ring, item: Item, holds: &mut Holds) {
+    let covered = ring.remove_covered_by(&item.summary);
+    ring.push(item);
+    let evicted = iter::from_fn(|| ring.pop_excess());
+    covered.into_iter().chain(evicted).for_each(|gone| holds.release(gone.id));
+}

@@ -1,0 +1,94 @@
+//! The handle. Its operations are spread over this module's files by topic.
+
+mod inserts;
+mod lookups;
+mod proofs;
+mod upkeep;
+mod writer;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use kvbag_core::{ErrorKind, Result};
+use parking_lot::RwLock;
+use tokio::sync::Mutex;
+use writer::{Progress, Writer};
+
+use crate::{AttestationConfig, index::Index, journal::Journal};
+
+/// A bounded store of attestations, from [`AttestationConfig::open`]. Clones share their state.
+///
+/// The methods that are not `async` read the index in memory, and never wait for I/O. Writes take
+/// turns. Each is safe to repeat after an error, and to drop at any point.
+#[derive(Clone)]
+pub struct AttestationStore(Arc<Shared>);
+
+struct Shared {
+    config: AttestationConfig,
+    journal: Journal,
+    index: RwLock<Index>,
+    progress: Mutex<Progress>,
+    is_closed: AtomicBool,
+}
+
+impl Shared {
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Acquire)
+    }
+
+    fn expect_open(&self) -> Result<()> {
+        if self.is_closed() {
+            return Err(ErrorKind::Closed.because("the attestation store was closed"));
+        }
+        Ok(())
+    }
+}
+
+impl AttestationStore {
+    pub(crate) async fn open(config: AttestationConfig) -> Result<Self> {
+        let (journal, contents) = Journal::open(&config).await?;
+        let last_stored = contents.records.iter().map(|(id, _)| id.sequence).max();
+        let store = Self(Arc::new(Shared {
+            index: RwLock::new(Index::rebuild(&config, contents.records, contents.dropped)),
+            progress: Mutex::new(Progress::after(last_stored.unwrap_or(0), config.bag.now())),
+            is_closed: AtomicBool::new(false),
+            config,
+            journal,
+        }));
+        store.writer().await?.sweep().await?;
+        Ok(store)
+    }
+
+    /// Finishes pending deletes and gives the namespaces up, so that the next start need not wait.
+    ///
+    /// It closes every clone, and leaves the bags open. The index can still be read, and all else
+    /// fails with [`Closed`](ErrorKind::Closed). Closing twice is harmless.
+    pub async fn close(&self) -> Result<()> {
+        let mut writer = Writer::wait(&self.0).await;
+        let was_closed = self.0.is_closed.swap(true, Ordering::AcqRel);
+        let swept = if was_closed { Ok(()) } else { writer.sweep().await };
+        swept.and(self.0.journal.release().await)
+    }
+
+    async fn writer(&self) -> Result<Writer<'_>> {
+        let writer = Writer::wait(&self.0).await;
+        self.0.expect_open()?;
+        // A deposed writer's index is out of date, and must not even answer "covered".
+        self.0.journal.ensure_claims().await?;
+        Ok(writer)
+    }
+}
+
+impl fmt::Debug for AttestationStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AttestationStore")
+            .field("namespace", &self.0.config.bag.namespace_name())
+            .field("stats", &self.stats())
+            .finish_non_exhaustive()
+    }
+}
