@@ -62,6 +62,13 @@ pub struct Ban {
 }
 
 impl Ban {
+    /// A second ban on one target neither shortens the first nor excuses misbehaviour.
+    pub(crate) fn joined_with(self, other: Self) -> Self {
+        let reason =
+            if self.reason == BanReason::TooManyPeers { other.reason } else { self.reason };
+        Self { target: self.target, reason, until: self.until.max(other.until) }
+    }
+
     /// Who is banned.
     pub fn target(&self) -> BanTarget {
         self.target

@@ -104,9 +104,11 @@ impl NodeRecord {
         self.ip6
     }
 
-    /// The addresses that bans and subnet caps apply to. One mapped into IPv6 is given as IPv4.
+    /// The addresses that bans and subnet caps apply to. One mapped into IPv6 is given as IPv4,
+    /// and one that names no single host, such as `0.0.0.0`, is left out.
     pub fn ips(&self) -> impl Iterator<Item = IpAddr> + use<> {
-        self.ip4.map(IpAddr::V4).into_iter().chain(self.ip6.map(|ip| ip.to_canonical()))
+        let ips = self.ip4.map(IpAddr::V4).into_iter().chain(self.ip6.map(|ip| ip.to_canonical()));
+        ips.filter(|&ip| !(ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST))
     }
 
     /// The record as its protocol encodes it.

@@ -22,7 +22,8 @@ impl BanTable {
 
     /// The bans on a record's node and on its addresses.
     pub(super) fn on(&self, record: &NodeRecord) -> impl Iterator<Item = Ban> {
-        let targets = [BanTarget::Node(record.id())].into_iter().chain(record.ips().map(Into::into));
+        let targets =
+            [BanTarget::Node(record.id())].into_iter().chain(record.ips().map(Into::into));
         targets.filter_map(|target| self.get(target))
     }
 
@@ -32,7 +33,9 @@ impl BanTable {
 
     /// Returns the ban now in force on the target: `None` if the table is full of longer ones.
     pub(super) fn impose(&mut self, ban: Ban, journal: &mut Journal) -> Option<Ban> {
-        if self.get(ban.target).is_none_or(|current| current.until < ban.until) {
+        let current = self.get(ban.target);
+        let ban = current.map_or(ban, |current| current.joined_with(ban));
+        if current != Some(ban) {
             journal.changed(Key::Ban(ban.target));
             self.restore(ban, journal);
         }

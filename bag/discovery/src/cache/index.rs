@@ -25,7 +25,7 @@ pub enum Admission {
     Outdated,
     /// Refused: it is the local node's.
     Local,
-    /// Refused: it has no IP address.
+    /// Refused: it has no IP address that could be dialled.
     NoAddress,
     /// Refused: the peer is new, and it or its address is banned.
     Banned,
@@ -104,7 +104,10 @@ impl Index {
             // Neither contacts nor failures say anything about a new address.
             Some(_) => Admission::Updated,
         };
-        self.peers.admit(Peer::heard_of(record, now), now, &mut self.journal).err().unwrap_or(success)
+        self.peers
+            .admit(Peer::heard_of(record, now), now, &mut self.journal)
+            .err()
+            .unwrap_or(success)
     }
 
     pub(crate) fn record_contact(&mut self, id: NodeId) -> bool {

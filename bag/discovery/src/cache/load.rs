@@ -12,6 +12,7 @@ use super::{
     index::Index,
     journal::Key,
 };
+use crate::Peer;
 
 const MAX_ERRORS_KEPT: usize = 100;
 
@@ -39,7 +40,8 @@ impl LoadReport {
         self.corrupt += 1;
         if self.errors.len() < MAX_ERRORS_KEPT {
             let name = hex::encode(listed.name());
-            let error = ErrorKind::Corrupt.because(format!("the {kind} {name} was skipped: {flaw}"));
+            let error =
+                ErrorKind::Corrupt.because(format!("the {kind} {name} was skipped: {flaw}"));
             tracing::warn!(%error, "the discovery cache holds a corrupt record");
             self.errors.push(error);
         }
@@ -55,6 +57,12 @@ impl Shared {
         self.load_group(&self.peers, "peer", restore_peer, &mut report).await?;
         let mut index = self.index();
         for record in std::mem::take(&mut index.config.bootstrap) {
+            // Where records have no sequence numbers, an edited address would never take effect.
+            let stored = index.peers.get(record.id()).map(Peer::record);
+            if stored.is_some_and(|stored| stored.seq() == record.seq() && *stored != record) {
+                let index = &mut *index;
+                index.peers.remove(record.id(), &mut index.journal);
+            }
             index.insert(record);
         }
         Ok(report)
@@ -71,7 +79,8 @@ impl Shared {
         loop {
             let page = group.scan_page(&options).await?;
             for listed in page.items() {
-                match listed.entry().map(|entry| restore(&mut self.index(), listed.name(), &entry)) {
+                match listed.entry().map(|entry| restore(&mut self.index(), listed.name(), &entry))
+                {
                     Ok(Ok(())) => {}
                     Ok(Err(flaw)) => report.note(kind, listed, flaw),
                     Err(error) => report.note(kind, listed, error.message()),

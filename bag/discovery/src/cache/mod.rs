@@ -15,7 +15,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use config::CacheConfig;
 pub use index::Admission;
 pub(crate) use index::Index;
-use kvbag_core::{Bag, Claim, ErrorKind, Group, Result};
+use kvbag_core::{Bag, Claim, Error, ErrorKind, Group, Result};
 pub use load::LoadReport;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
@@ -26,8 +26,9 @@ use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord, Peer};
 /// A bounded record of peers and bans that outlives the process. Clones share it.
 ///
 /// Reads come from memory. A change takes effect there at once, and its call returns when the
-/// store has it. If the store fails, or the future is dropped part-way, the change still holds and
-/// is written in the background: an outage never lets a banned peer back in.
+/// store has it. If the store fails, the call gives [`Indeterminate`](ErrorKind::Indeterminate).
+/// Then, as when its future is dropped part-way, the change still holds and is written in the
+/// background: an outage never lets a banned peer back in.
 ///
 /// ```
 /// use kvbag_discovery::{Admission, CacheConfig, NodeId, NodeRecord};
@@ -174,6 +175,12 @@ impl Cache {
         self.index().is_banned(record)
     }
 
+    /// Whether a record's node or one of its addresses is banned for more than having too many
+    /// peers. Such a node should not be asked in lookups either.
+    pub fn has_misbehaved(&self, record: &NodeRecord) -> bool {
+        self.index().has_misbehaved(record)
+    }
+
     /// The bans in force, the first to end first.
     pub fn bans(&self) -> Vec<Ban> {
         self.index().bans.iter().collect()
@@ -257,7 +264,7 @@ impl Cache {
         let answer = change(&mut *self.open_index()?);
         self.wake_dispensers();
         let _in_case_this_falls_short = NotifyOnDrop(&self.0.shared.unwritten);
-        self.flush().await.map(|()| answer)
+        self.flush().await.map(|()| answer).map_err(not_saved_yet)
     }
 
     pub(crate) fn wake_dispensers(&self) {
@@ -271,6 +278,14 @@ impl Cache {
     pub(crate) fn closed(&self) -> CancellationToken {
         self.0.shared.closed.clone()
     }
+}
+
+/// The store's own kind would tell the caller that the change was not made and is safe to repeat.
+fn not_saved_yet(cause: Error) -> Error {
+    if writer::is_final(&cause) {
+        return cause;
+    }
+    ErrorKind::Indeterminate.because(format!("the change holds, but is not saved yet: {cause}"))
 }
 
 struct NotifyOnDrop<'a>(&'a Notify);

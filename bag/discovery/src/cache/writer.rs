@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use kvbag_core::{Condition, ErrorKind, Group, Result, Version};
+use kvbag_core::{Condition, Error, ErrorKind, Group, Result, Version};
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -33,14 +33,19 @@ struct Write {
 impl Shared {
     /// Writes every change made before the call. It can be dropped at any point.
     pub(super) async fn flush(&self) -> Result<()> {
-        let _only_writer = self.writing.lock().await;
+        let late = |_| ErrorKind::Indeterminate.because("the store did not answer in time");
+        // Timed, or each caller in line would wait out the timeouts of all those ahead of it.
+        let _only_writer = timeout(WRITE_TIMEOUT, self.writing.lock()).await.map_err(late)?;
         let (deletes, puts): (Vec<_>, Vec<_>) =
             pending_writes(&self.index())?.into_iter().partition(|write| write.value.is_none());
         // Nothing is added until room has been made, so the caps hold in the store as well.
         for batch in deletes.chunks(WRITES_AT_ONCE).chain(puts.chunks(WRITES_AT_ONCE)) {
             let sent = join_all(batch.iter().map(|write| self.send(write)));
-            let late = |_| ErrorKind::Indeterminate.because("the store did not answer a write");
-            timeout(WRITE_TIMEOUT, sent).await.map_err(late)?.into_iter().collect::<Result<()>>()?;
+            timeout(WRITE_TIMEOUT, sent)
+                .await
+                .map_err(late)?
+                .into_iter()
+                .collect::<Result<()>>()?;
         }
         Ok(())
     }
@@ -51,7 +56,7 @@ impl Shared {
             self.unwritten.notified().await;
             let mut failures = 0u32;
             while let Err(error) = self.flush().await {
-                if matches!(error.kind(), ErrorKind::LockLost | ErrorKind::Closed) {
+                if is_final(&error) {
                     tracing::error!(%error, "the discovery cache is no longer being saved");
                     return;
                 }
@@ -65,7 +70,7 @@ impl Shared {
     }
 
     /// Each write names the version that it replaces. So one that was given up on and lands late
-    /// cannot undo a newer one.
+    /// cannot overwrite a newer one.
     async fn send(&self, write: &Write) -> Result<()> {
         let Some(expected) = self.index.lock().journal.sending(write.key) else { return Ok(()) };
         let member = format::member(write.key);
@@ -109,6 +114,11 @@ impl Shared {
         let ttl = left.max(Duration::from_millis(1)).min(longest_ttl(&self.bag));
         Ok(group.put(member, value, ttl, condition).await?.applied().map(Some))
     }
+}
+
+/// Whether no later write can succeed either.
+pub(super) fn is_final(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::LockLost | ErrorKind::Closed)
 }
 
 fn condition_for(version: Option<Version>) -> Condition {

@@ -90,7 +90,8 @@ impl Dispenser {
         let runtime = Handle::try_current()
             .map_err(|_| ErrorKind::InvalidConfig.because("a dispenser needs a Tokio runtime"))?;
         let supply = Supply::new(&config, &*cache.open_index()?);
-        let state = State { supply, pace: Pace::new(config), outgoing: BTreeMap::new(), lookups: 0 };
+        let state =
+            State { supply, pace: Pace::new(config), outgoing: BTreeMap::new(), lookups: 0 };
         let shared = Arc::new(Shared {
             cache: cache.clone(),
             config,

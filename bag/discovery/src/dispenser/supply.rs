@@ -27,11 +27,24 @@ struct Engaged {
     holds: HashMap<NodeId, usize>,
     /// Not stored: after a restart, the peers just disconnected are the best ones to dial.
     resting_until: HashMap<NodeId, Moment>,
+    /// The same rests in the order that they end.
+    rests: VecDeque<(Moment, NodeId)>,
 }
 
 impl Engaged {
     fn contains(&self, id: NodeId, now: Moment) -> bool {
         self.holds.contains_key(&id) || self.resting_until.get(&id).is_some_and(|&end| now < end)
+    }
+
+    fn rest(&mut self, id: NodeId, now: Moment, until: Moment) {
+        while let Some(&(end, rested)) = self.rests.front().filter(|&&(end, _)| end <= now) {
+            self.rests.pop_front();
+            if self.resting_until.get(&rested) == Some(&end) {
+                self.resting_until.remove(&rested);
+            }
+        }
+        self.resting_until.insert(id, until);
+        self.rests.push_back((until, id));
     }
 
     fn offerable<'a>(&self, id: NodeId, index: &'a Index) -> Option<&'a NodeRecord> {
@@ -107,8 +120,6 @@ impl Supply {
                 holds.remove();
             }
         }
-        let now = index.now();
-        self.engaged.resting_until.retain(|_, end| now < *end);
-        self.engaged.resting_until.insert(id, now.plus(index.first_dial_pause()));
+        self.engaged.rest(id, index.now(), index.now().plus(index.first_dial_pause()));
     }
 }

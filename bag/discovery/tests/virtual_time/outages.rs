@@ -1,0 +1,92 @@
+use anyhow::Result;
+use futures::future::join_all;
+use kvbag::{
+    ErrorKind, Ttl,
+    memory::MemoryConfig,
+    testing::{Fault, Operation},
+};
+use kvbag_discovery::{BanReason, DispenserConfig};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{lookups::Source, nodes::*, *};
+
+const FAULTS: [Fault; 4] =
+    [Fault::UNAVAILABLE, Fault::ApplyThenFail, Fault::Hang, Fault::ApplyThenHang];
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_longer_than_the_lease_stops_no_dial_and_loses_no_ban() -> Result<()> {
+    for fault in FAULTS {
+        let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+        let cache = config().with_max_peers(50).open(bag.clone()).await?;
+        cache.insert(node(1)).await?;
+        link.fail_all(fault);
+        let error = cache.ban(id(1), BanReason::Misbehaviour).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Indeterminate, "{fault:?}");
+
+        let dispenser = DispenserConfig::new().start(&cache, Source::endless())?;
+        for _ in 0..200 {
+            let candidate = timeout(5 * SECOND, dispenser.next()).await??;
+            assert_ne!(candidate.record().id(), id(1));
+            candidate.failed();
+        }
+        sleep(2 * MINUTE).await;
+        assert!((1..=100).contains(&cache.unwritten()), "{fault:?}: {}", cache.unwritten());
+
+        link.heal();
+        sleep(2 * MINUTE).await;
+        assert_eq!(cache.unwritten(), 0, "{fault:?}");
+        let before = (cache.peers(), cache.bans());
+        cache.close().await?;
+        let cache = open_on(&bag, config()).await;
+        assert_eq!((cache.peers(), cache.bans()), before, "{fault:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_in_line_do_not_add_up_their_timeouts() {
+    let ((link, bag), start) = (faulty_bag(MemoryConfig::new()).await, Instant::now());
+    let cache = open_on(&bag, config()).await;
+    link.fail_all(Fault::Hang);
+    let outcomes = join_all((1..=20).map(|number| cache.insert(node(number)))).await;
+    assert!(outcomes.iter().all(Result::is_err));
+    assert!(start.elapsed() <= MINUTE, "{:?}", start.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_whose_caller_gave_up_is_still_written() -> Result<()> {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    let cache = open_on(&bag, config()).await;
+    sleep(SECOND).await;
+    link.fail_next(Fault::Hang);
+    assert!(timeout(SECOND, cache.ban(id(1), BanReason::Misbehaviour)).await.is_err());
+    sleep(SECOND).await;
+    assert!(bag.group("bans/test")?.get(id(1).as_bytes()).await?.is_some());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_cannot_be_read_does_not_open_as_empty() -> Result<()> {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    open_on(&bag, config().with_bootstrap([node(1)])).await.close().await?;
+    link.fail_when(|operation| (operation == Operation::Scan).then_some(Fault::UNAVAILABLE));
+    assert_eq!(config().open(bag.clone()).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    link.heal();
+    assert_eq!(known(&config().open(bag).await?), [1]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_is_named_and_catches_up_once_it_has_room() -> Result<()> {
+    let (_, bag) = faulty_bag(MemoryConfig::new().with_entries(8)).await;
+    let cache = open_on(&bag, config()).await;
+    let ballast = (0..8u8).map(|key| ([key], ""));
+    assert!(bag.set_many(ballast, Ttl::After(MINUTE)).await.iter().any(Result::is_err));
+    let error = cache.ban(id(1), BanReason::Misbehaviour).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Indeterminate);
+    assert!(error.message().contains("store is full") && cache.is_banned(&node(1)), "{error}");
+    assert_eq!(cache.flush().await.unwrap_err().kind(), ErrorKind::Full);
+    sleep(2 * MINUTE).await;
+    assert_eq!(cache.unwritten(), 0);
+    Ok(())
+}
