@@ -30,12 +30,15 @@ struct Arguments {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Arguments { slots } = Arguments::parse();
+    run(Arguments::parse().slots).await
+}
+
+async fn run(slots: u64) -> Result<()> {
     let empty = resident()?;
     for (title, max_age) in [("Pruned by age", None), ("Held by the caps alone", Some(u64::MAX))] {
         // The bag has no limit to speak of, so that only the attestation store bounds memory.
         let bag = kvbag::open("memory://?bytes=1TiB").await?;
-        let mut config = AttestationConfig::new(bag.namespace("attestations")?);
+        let mut config = AttestationConfig::new();
         if let Some(slots) = max_age {
             config = config.with_max_age(slots);
         }
@@ -52,7 +55,7 @@ async fn main() -> Result<()> {
             mib(empty),
             mib(bound)
         );
-        let store = config.open().await?;
+        let store = config.open(bag.namespace("attestations")?).await?;
         stall(&store, slots, bound).await?;
         store.close().await?;
         bag.close().await?;
@@ -126,4 +129,13 @@ fn resident() -> Result<u64> {
 
 fn mib(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
+}
+
+#[cfg(test)]
+mod tests {
+    /// The known pool is full by slot 512, and keeping every proof would pass the bound.
+    #[tokio::test]
+    async fn memory_stays_under_the_bound() -> anyhow::Result<()> {
+        super::run(1500).await
+    }
 }

@@ -37,17 +37,16 @@ impl Cap {
 ///
 /// # #[tokio::main] async fn main() -> kvbag::Result<()> {
 /// # let durable = kvbag::open("memory://").await?;
-/// let store = AttestationConfig::new(durable.namespace("attestations")?)
+/// let store = AttestationConfig::new()
 ///     .with_payload_bag(kvbag::open("memory://").await?)
 ///     .with_payload_cap(Pool::Known, Cap::new(1024, 64 << 20))
-///     .open()
+///     .open(durable.namespace("attestations")?)
 ///     .await?;
 /// # store.close().await }
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AttestationConfig {
-    pub(crate) bag: Bag,
     pub(crate) payload_bag: Option<Bag>,
     payload_caps: [Cap; 2],
     signature_cap: Cap,
@@ -59,11 +58,16 @@ pub struct AttestationConfig {
     allows_eviction: bool,
 }
 
+impl Default for AttestationConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl AttestationConfig {
-    /// A store that keeps everything in `bag`'s namespace, and is its only writer.
-    pub fn new(bag: Bag) -> Self {
+    /// The defaults that each setter names.
+    pub fn new() -> Self {
         Self {
-            bag,
             payload_bag: None,
             payload_caps: [Cap::new(512, 32 * MIB), Cap::new(4096, 128 * MIB)],
             signature_cap: Cap::new(8192, 32 * MIB),
@@ -135,15 +139,15 @@ impl AttestationConfig {
         self.signature_cap
     }
 
-    /// Claims the namespaces and rebuilds the index, reading each record once.
+    /// Becomes the only writer of `bag`'s namespace and rebuilds the index, reading each record once.
     ///
     /// Fails with [`LockTimeout`](ErrorKind::LockTimeout) if a namespace has another writer.
-    pub async fn open(self) -> Result<AttestationStore> {
-        self.check()?;
-        AttestationStore::open(self).await
+    pub async fn open(self, bag: Bag) -> Result<AttestationStore> {
+        self.check(&bag)?;
+        AttestationStore::open(bag, self).await
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, bag: &Bag) -> Result<()> {
         let refuse = |why: String| Err(ErrorKind::InvalidConfig.because(why));
         let [new, known] = self.payload_caps;
         let caps =
@@ -154,16 +158,12 @@ impl AttestationConfig {
         if self.max_validators == 0 {
             return refuse("the number of validators must not be zero".into());
         }
-        if [&self.bag]
-            .into_iter()
-            .chain(&self.payload_bag)
-            .any(|bag| bag.policy().max_ttl().is_some())
-        {
+        if [bag].into_iter().chain(&self.payload_bag).any(|bag| bag.policy().max_ttl().is_some()) {
             return refuse(
                 "attestations expire by slot, so their bag must have no maximum TTL".into(),
             );
         }
-        match self.bag.require([Guarantee::NonEvicting]) {
+        match bag.require([Guarantee::NonEvicting]) {
             Err(error) if !self.allows_eviction => refuse(format!(
                 "votes must not be lost, and {}; `allowing_eviction` accepts that",
                 error.message()

@@ -23,13 +23,13 @@ pub(crate) struct Contents {
 }
 
 impl Journal {
-    pub(crate) async fn open(config: &AttestationConfig) -> Result<(Self, Contents)> {
+    pub(crate) async fn open(bag: &Bag, config: &AttestationConfig) -> Result<(Self, Contents)> {
         let home = |kind| -> &Bag {
-            config.payload_bag.as_ref().filter(|_| kind == Kind::Payload).unwrap_or(&config.bag)
+            config.payload_bag.as_ref().filter(|_| kind == Kind::Payload).unwrap_or(bag)
         };
         let groups = Kind::ALL.into_iter().map(|kind| home(kind).group(kind.group()));
         let groups = groups.collect::<Result<_>>()?;
-        let mut claims = vec![config.bag.claim(config.claim_options).await?];
+        let mut claims = vec![bag.claim(config.claim_options).await?];
         if let Some(bag) = &config.payload_bag {
             claims.push(bag.claim(config.claim_options).await.map_err(|error| {
                 let why = error.message();
@@ -46,7 +46,7 @@ impl Journal {
         if config.payload_bag.is_some() {
             // Payloads from a run without their own bag would lie outside every cap.
             journal.ensure_claims().await?;
-            config.bag.group(Kind::Payload.group())?.clear().await?;
+            bag.group(Kind::Payload.group())?.clear().await?;
         }
         Ok((journal, contents))
     }

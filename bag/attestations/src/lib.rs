@@ -11,7 +11,7 @@
 //!
 //! # #[tokio::main] async fn main() -> kvbag::Result<()> {
 //! let bag = kvbag::open("memory://").await?.namespace("attestations")?;
-//! let store = AttestationConfig::new(bag).open().await?;
+//! let store = AttestationConfig::new().open(bag).await?;
 //! store.advance_to(100).await?; // at the start of every slot
 //!
 //! let data = AttestationData::new([7; 32], 100, 96, b"the encoded data")?;

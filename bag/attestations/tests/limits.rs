@@ -13,15 +13,15 @@ use kvbag::{
     testing::{Fault, Faulty, ManualClock, Operation},
 };
 use kvbag_attestations::{
-    AttestationConfig, AttestationData, Cap,
+    AttestationConfig, AttestationData, AttestationStore, Cap,
     Inserted::{Full, Stored},
     Participants, Payload,
     Pool::{Known, New},
 };
 use samples::*;
 
-async fn config_on(url: &str) -> Result<AttestationConfig> {
-    Ok(AttestationConfig::new(kvbag::open(url).await?))
+async fn open_on(url: &str, config: AttestationConfig) -> kvbag::Result<AttestationStore> {
+    config.open(kvbag::open(url).await?).await
 }
 
 async fn faulty_on(clock: &ManualClock) -> Result<(Faulty, Bag)> {
@@ -31,9 +31,9 @@ async fn faulty_on(clock: &ManualClock) -> Result<(Faulty, Bag)> {
 
 #[tokio::test]
 async fn the_default_pools_stop_at_their_counts() -> Result<()> {
-    let config = config_on("memory://").await?;
+    let config = AttestationConfig::new();
     assert_eq!(config.payload_cap(Known), Cap::new(4096, 128 << 20));
-    let store = config.with_max_lead(5000).open().await?;
+    let store = open_on("memory://", config.with_max_lead(5000)).await?;
     for (pool, slots, cap) in [(Known, 0..4100, 4096), (New, 4100..4620, 512)] {
         for slot in slots {
             assert_eq!(store.insert_payload(pool, &payload(&at(slot), &[0])).await?, Stored);
@@ -46,29 +46,29 @@ async fn the_default_pools_stop_at_their_counts() -> Result<()> {
 #[tokio::test]
 async fn a_configuration_that_cannot_work_is_refused() -> Result<()> {
     let (memory, day) = (kvbag::open("memory://").await?, Duration::from_secs(86_400));
-    let config = AttestationConfig::new(memory.clone());
+    let config = AttestationConfig::new();
     let expiring = memory.with_policy(Policy::new().with_max_ttl(day))?;
-    for (config, cause) in [
-        (config_on("ring://").await?, "allowing_eviction"),
-        (config.clone().with_payload_cap(New, Cap::new(0, 1)), "new payloads"),
-        (config.clone().with_signature_cap(Cap::new(1, 0)), "signatures"),
-        (config.clone().with_max_validators(0), "validators"),
-        (config.clone().with_payload_bag(expiring), "maximum TTL"),
+    for (url, config, cause) in [
+        ("ring://", config.clone(), "allowing_eviction"),
+        ("memory://", config.clone().with_payload_cap(New, Cap::new(0, 1)), "new payloads"),
+        ("memory://", config.clone().with_signature_cap(Cap::new(1, 0)), "signatures"),
+        ("memory://", config.clone().with_max_validators(0), "validators"),
+        ("memory://", config.clone().with_payload_bag(expiring), "maximum TTL"),
     ] {
-        let error = config.open().await.unwrap_err();
+        let error = open_on(url, config).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidConfig);
         assert!(error.message().contains(cause), "{error}");
     }
     let at_once = LockOptions::for_claim().with_wait(Duration::ZERO);
-    let error =
-        config.with_payload_bag(memory).with_claim_options(at_once).open().await.unwrap_err();
+    let config = config.with_payload_bag(memory.clone()).with_claim_options(at_once);
+    let error = config.open(memory).await.unwrap_err();
     assert!(error.message().contains("must not be the main one"), "{error}");
     Ok(())
 }
 
 #[tokio::test]
 async fn bad_input_is_refused_and_changes_nothing() -> Result<()> {
-    let store = config_on("memory://").await?.with_max_validators(9).open().await?;
+    let store = open_on("memory://", AttestationConfig::new().with_max_validators(9)).await?;
     assert_eq!(store.insert_payload(New, &payload(&at(1), &[8])).await?, Stored);
     let stats = store.stats();
     for (payload, cause) in [
@@ -96,7 +96,7 @@ fn debug_shows_no_stored_bytes() {
 
 #[tokio::test]
 async fn a_full_store_refuses_proofs_and_gives_them_up_for_votes() -> Result<()> {
-    let store = config_on("memory://?bytes=64KiB").await?.open().await?;
+    let store = open_on("memory://?bytes=64KiB", AttestationConfig::new()).await?;
     let mut answers = Vec::new();
     for validator in 0..8 {
         answers.push(store.insert_payload(Known, &sized(&at(1), &[validator], 10_000)).await?);
@@ -118,7 +118,7 @@ async fn a_full_store_refuses_proofs_and_gives_them_up_for_votes() -> Result<()>
 #[tokio::test]
 async fn proofs_that_their_bag_evicts_are_counted_and_their_votes_stay() -> Result<()> {
     let ring = kvbag::open("ring://?bytes=64KiB").await?;
-    let store = config_on("memory://").await?.with_payload_bag(ring).open().await?;
+    let store = open_on("memory://", AttestationConfig::new().with_payload_bag(ring)).await?;
     let sent = [0, 1, 2, 3, 4].map(|validator| sized(&at(1), &[validator], 25_000));
     for payload in &sent {
         assert_eq!(store.insert_payload(Known, payload).await?, Stored);
@@ -133,7 +133,7 @@ async fn proofs_that_their_bag_evicts_are_counted_and_their_votes_stay() -> Resu
 async fn a_write_that_lands_after_its_undoing_is_deleted_again() -> Result<()> {
     let clock = ManualClock::new();
     let (faulty, bag) = faulty_on(&clock).await?;
-    let store = AttestationConfig::new(bag.clone()).open().await?;
+    let store = AttestationConfig::new().open(bag.clone()).await?;
     faulty.fail_when(|operation| (operation == Operation::Put).then_some(Fault::ApplyThenFail));
     let error = store.insert_signature(&at(1), 0, "signature").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Indeterminate);
@@ -157,7 +157,7 @@ async fn a_floor_that_landed_late_holds_once_it_has_been_seen() -> Result<()> {
         bag.group("floors")?.set(sequence.to_be_bytes(), floor, Ttl::Forever).await?;
     }
     for _ in 0..2 {
-        let store = AttestationConfig::new(bag.clone()).open().await?;
+        let store = AttestationConfig::new().open(bag.clone()).await?;
         assert_eq!((store.current_slot(), store.finalized_slot()), (10.into(), Some(9.into())));
         store.close().await?;
     }
@@ -168,7 +168,7 @@ async fn a_floor_that_landed_late_holds_once_it_has_been_seen() -> Result<()> {
 async fn the_writer_carries_on_after_an_outage_longer_than_its_lease() -> Result<()> {
     let clock = ManualClock::new();
     let (faulty, bag) = faulty_on(&clock).await?;
-    let store = AttestationConfig::new(bag).open().await?;
+    let store = AttestationConfig::new().open(bag).await?;
     faulty.fail_all(Fault::UNAVAILABLE);
     clock.advance(Duration::from_secs(3600));
     assert_eq!(store.advance_to(1).await.unwrap_err().kind(), ErrorKind::Unavailable);
@@ -183,13 +183,13 @@ async fn a_restart_after_a_crash_waits_less_than_ten_seconds() -> Result<()> {
     let memory = MemoryConfig::new().with_clock(clock.clone()).open().await?;
     let bag = Bag::new(memory);
     let faulty = Faulty::new(bag.store()?);
-    let crashed = AttestationConfig::new(Bag::new(faulty.clone())).open().await?;
+    let crashed = AttestationConfig::new().open(Bag::new(faulty.clone())).await?;
     faulty.fail_all(Fault::UNAVAILABLE);
     drop(crashed);
 
     let at_once = LockOptions::for_claim().with_wait(Duration::ZERO);
-    let config = AttestationConfig::new(bag).with_claim_options(at_once);
-    assert_eq!(config.clone().open().await.unwrap_err().kind(), ErrorKind::LockTimeout);
+    let config = AttestationConfig::new().with_claim_options(at_once);
+    assert_eq!(config.clone().open(bag.clone()).await.unwrap_err().kind(), ErrorKind::LockTimeout);
     clock.advance(Duration::from_secs(9));
-    Ok(config.open().await?.close().await?)
+    Ok(config.open(bag).await?.close().await?)
 }

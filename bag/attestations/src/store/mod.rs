@@ -14,7 +14,7 @@ use std::{
     },
 };
 
-use kvbag_core::{ErrorKind, Result};
+use kvbag_core::{Bag, ErrorKind, Result};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 use writer::{Progress, Writer};
@@ -29,6 +29,7 @@ use crate::{AttestationConfig, index::Index, journal::Journal};
 pub struct AttestationStore(Arc<Shared>);
 
 struct Shared {
+    bag: Bag,
     config: AttestationConfig,
     journal: Journal,
     index: RwLock<Index>,
@@ -50,13 +51,14 @@ impl Shared {
 }
 
 impl AttestationStore {
-    pub(crate) async fn open(config: AttestationConfig) -> Result<Self> {
-        let (journal, contents) = Journal::open(&config).await?;
+    pub(crate) async fn open(bag: Bag, config: AttestationConfig) -> Result<Self> {
+        let (journal, contents) = Journal::open(&bag, &config).await?;
         let last_stored = contents.records.iter().map(|(id, _)| id.sequence).max();
         let store = Self(Arc::new(Shared {
             index: RwLock::new(Index::rebuild(&config, contents.records, contents.dropped)),
-            progress: Mutex::new(Progress::after(last_stored.unwrap_or(0), config.bag.now())),
+            progress: Mutex::new(Progress::after(last_stored.unwrap_or(0), bag.now())),
             is_closed: AtomicBool::new(false),
+            bag,
             config,
             journal,
         }));
@@ -87,7 +89,7 @@ impl AttestationStore {
 impl fmt::Debug for AttestationStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AttestationStore")
-            .field("namespace", &self.0.config.bag.namespace_name())
+            .field("namespace", &self.0.bag.namespace_name())
             .field("stats", &self.stats())
             .finish_non_exhaustive()
     }

@@ -114,7 +114,7 @@ impl<'a> Writer<'a> {
         if unanswered.is_none() && doubts.is_empty() {
             return;
         }
-        let (now, mut index) = (self.shared.config.bag.now(), self.shared.index.write());
+        let (now, mut index) = (self.shared.bag.now(), self.shared.index.write());
         if let Some(id) = unanswered.take() {
             index.garbage().insert(id);
             doubts.push_back((now.checked_add(SECOND_DELETE_AFTER).unwrap_or(now), id));

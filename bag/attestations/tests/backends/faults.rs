@@ -78,7 +78,7 @@ async fn crash_at_every(stride: usize, place: &Place) -> Result<()> {
     ];
     for spared in (0..).step_by(stride) {
         let (faulty, bag) = faulty_bag(place, &spared.to_string())?;
-        let store = model::config(bag).open().await?;
+        let store = model::config().open(bag).await?;
         // A write that is refused leaves what the one before does by losing its reply.
         break_after(&faulty, spared, Fault::ApplyThenFail);
         let (mut model, mut interrupted) = (Model::default(), None);
@@ -98,7 +98,7 @@ async fn crash_at_every(stride: usize, place: &Place) -> Result<()> {
         }
         interrupted.map(|step| outcomes[2].take(step));
         let bag = place.bag(&spared.to_string())?;
-        let store = model::config(bag.clone()).open().await?;
+        let store = model::config().open(bag.clone()).await?;
         let view = View::of(&store).await?;
         let outcome = outcomes.iter().find(|outcome| outcome.view() == view);
         assert!(outcome.is_some(), "after {spared} writes, in {interrupted:?}: {view:#?}");
@@ -114,7 +114,7 @@ async fn crash_at_every(stride: usize, place: &Place) -> Result<()> {
 
 pub(crate) async fn a_failed_or_dropped_call_can_be_repeated(place: Place) -> Result<()> {
     let (faulty, bag) = faulty_bag(&place, "main")?;
-    let (store, mut model) = (model::config(bag.clone()).open().await?, Model::default());
+    let (store, mut model) = (model::config().open(bag.clone()).await?, Model::default());
     let (mut rng, mut repeats) = (StdRng::seed_from_u64(7), 0);
     let faults = [Fault::UNAVAILABLE, Fault::ApplyThenFail, Fault::Hang, Fault::ApplyThenHang];
     for (at, step) in history(7, if is_in_memory(&place) { 400 } else { 60 }).iter().enumerate() {
@@ -139,14 +139,14 @@ pub(crate) async fn a_failed_or_dropped_call_can_be_repeated(place: Place) -> Re
     assert!(repeats >= 10, "only {repeats} calls were interrupted");
     store.close().await?;
     expect_no_orphans(&bag, &model).await?;
-    let store = model::config(bag).open().await?;
+    let store = model::config().open(bag).await?;
     assert_eq!(View::of(&store).await?, model.view());
     Ok(store.close().await?)
 }
 
 pub(crate) async fn the_index_answers_through_an_outage(place: Place) -> Result<()> {
     let (faulty, bag) = faulty_bag(&place, "main")?;
-    let store = started(config(bag)).await?;
+    let store = started(config(), bag).await?;
     let (first, second) = (payload(&at(8), &[0, 1]), payload(&at(9), &[1]));
     assert_eq!(store.insert_payload(Known, &first).await?, Stored);
     let stats = store.stats();

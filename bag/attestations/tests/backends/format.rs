@@ -34,7 +34,7 @@ async fn with_fixture(place: &Place) -> Result<Bag> {
 }
 
 pub(crate) async fn the_fixture_reads_whole(place: Place) -> Result<()> {
-    let store = config(with_fixture(&place).await?).open().await?;
+    let store = config().open(with_fixture(&place).await?).await?;
     let [promoted, known, new] = fixture_payloads();
     let votes = [(0, &promoted), (3, &promoted), (5, &known), (300, &promoted)];
     assert_eq!(
@@ -51,7 +51,7 @@ pub(crate) async fn the_fixture_reads_whole(place: Place) -> Result<()> {
 
 pub(crate) async fn the_fixture_is_what_is_written(place: Place) -> Result<()> {
     let bag = place.bag("main")?;
-    let store = config(bag.clone()).open().await?;
+    let store = config().open(bag.clone()).await?;
     let [promoted, known, new] = fixture_payloads();
     store.advance_to(201).await?;
     store.finalize(190).await?;
@@ -80,13 +80,13 @@ pub(crate) async fn a_corrupt_record_is_named_and_dropped_only_on_request(
 ) -> Result<()> {
     let bag = with_fixture(&place).await?;
     bag.group("votes")?.set(99_u64.to_be_bytes(), b"\x02a later format", Ttl::Forever).await?;
-    let error = config(bag.clone()).open().await.unwrap_err();
+    let error = config().open(bag.clone()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Corrupt);
     assert!(error.message().contains("votes/0000000000000063"), "{error}");
     assert!(error.message().contains("format 2"), "{error}");
     assert_eq!(stored(&bag, "votes").await?.len(), 4);
 
-    let store = config(bag.clone()).dropping_corrupt_records().open().await?;
+    let store = config().dropping_corrupt_records().open(bag.clone()).await?;
     assert_eq!((store.stats().lost(), store.stats().votes(Known)), (1, 4));
     assert_eq!(stored(&bag, "votes").await?.len(), 3);
 

@@ -118,7 +118,7 @@ pub(crate) async fn long_histories_match_the_model(place: Place) -> Result<()> {
 async fn compare(place: &Place, seeds: Range<u64>, len: usize) -> Result<()> {
     for seed in seeds {
         let bag = place.bag(&seed.to_string())?;
-        let (mut store, mut model) = (model::config(bag.clone()).open().await?, Model::default());
+        let (mut store, mut model) = (model::config().open(bag.clone()).await?, Model::default());
         for (at, step) in history(seed, len).iter().enumerate() {
             assert_eq!(
                 step.run(&store).await?,
@@ -128,7 +128,7 @@ async fn compare(place: &Place, seeds: Range<u64>, len: usize) -> Result<()> {
             if at % 11 == 10 {
                 expect_no_orphans(&bag, &model).await?;
                 store.close().await?;
-                store = model::config(bag.clone()).open().await?;
+                store = model::config().open(bag.clone()).await?;
             }
             assert_eq!(View::of(&store).await?, model.view(), "seed {seed}, step {at}: {step:?}");
         }

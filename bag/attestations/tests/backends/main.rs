@@ -18,19 +18,19 @@ use kvbag_attestations::{AttestationConfig, AttestationStore};
 use kvbag_testbed::{Matrix, Place};
 
 /// Moka is among the backends, and it evicts.
-fn config(bag: Bag) -> AttestationConfig {
-    AttestationConfig::new(bag).allowing_eviction()
+fn config() -> AttestationConfig {
+    AttestationConfig::new().allowing_eviction()
 }
 
 /// Opens a store whose chain has reached slot 10.
-async fn started(config: AttestationConfig) -> anyhow::Result<AttestationStore> {
-    let store = config.open().await?;
+async fn started(config: AttestationConfig, bag: Bag) -> anyhow::Result<AttestationStore> {
+    let store = config.open(bag).await?;
     store.advance_to(10).await?;
     Ok(store)
 }
 
 async fn with_defaults(place: &Place) -> anyhow::Result<AttestationStore> {
-    started(config(place.bag("main")?)).await
+    started(config(), place.bag("main")?).await
 }
 
 macro_rules! cases {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use kvbag::{Bag, Bytes};
+use kvbag::Bytes;
 use kvbag_attestations::{
     AttestationConfig, AttestationData, AttestationStore, Cap, Inserted, Participants, Payload,
     Pool::{self, Known, New},
@@ -17,8 +17,8 @@ const SIGNATURE_CAP: Cap = Cap::new(4, 200);
 const MAX_AGE: u64 = 5;
 
 /// Caps that a short history reaches.
-pub(crate) fn config(bag: Bag) -> AttestationConfig {
-    crate::config(bag)
+pub(crate) fn config() -> AttestationConfig {
+    crate::config()
         .with_payload_cap(New, PAYLOAD_CAPS[0])
         .with_payload_cap(Known, PAYLOAD_CAPS[1])
         .with_signature_cap(SIGNATURE_CAP)

@@ -29,8 +29,8 @@ pub(crate) async fn a_proof_is_stored_once_and_read_by_root_or_validator(
     let by_validator = store.payloads_by_validator(Known).await?;
     assert_eq!(by_validator.len(), 9);
     assert_eq!(by_validator[&4.into()], [large.clone(), small.clone()]);
-    let copy = by_validator[&0.into()][0].proof().as_ptr();
-    assert!(by_validator.values().all(|payloads| payloads[0].proof().as_ptr() == copy));
+    let copy = by_validator[&0.into()][0].proof().as_ptr().addr();
+    assert!(by_validator.values().all(|payloads| payloads[0].proof().as_ptr().addr() == copy));
     assert_eq!(store.payloads_for_validator(Known, 4).await?, by_validator[&4.into()]);
     assert_eq!(store.payloads_for_validator(Known, 9).await?, []);
 
@@ -67,7 +67,7 @@ pub(crate) async fn a_covered_proof_is_skipped_and_a_covering_one_replaces(
 
 pub(crate) async fn caps_on_count_and_bytes_evict_the_oldest(place: Place) -> Result<()> {
     let bag = place.bag("main")?;
-    let store = started(config(bag.clone()).with_payload_cap(Known, Cap::new(3, 1000))).await?;
+    let store = started(config().with_payload_cap(Known, Cap::new(3, 1000)), bag.clone()).await?;
     // With its data and one participant, a payload counts 16 bytes more than its proof.
     let insert = async |slot, len| store.insert_payload(Known, &sized(&at(slot), &[0], len)).await;
     let slots = || store.participants(Known).iter().map(|it| it.0.slot().get()).collect::<Vec<_>>();
@@ -134,7 +134,7 @@ pub(crate) async fn a_reader_always_finds_a_proof_that_is_being_replaced(
 
 pub(crate) async fn signatures_come_in_validator_order_and_are_capped(place: Place) -> Result<()> {
     let bag = place.bag("main")?;
-    let store = started(config(bag.clone()).with_signature_cap(Cap::new(4, 1000))).await?;
+    let store = started(config().with_signature_cap(Cap::new(4, 1000)), bag.clone()).await?;
     let root = at(9).root();
     for validator in [5, 300, 2, 256, 7] {
         assert_eq!(store.insert_signature(&at(9), validator, validator.to_string()).await?, Stored);

@@ -1,7 +1,10 @@
-use std::sync::mpsc;
+use std::{
+    mem,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Result;
-use kvbag::testing::Operation::{self, Delete, Put};
+use kvbag::testing::Operation::{Delete, Put};
 use kvbag_attestations::{
     Inserted::{Covered, Stored, TooNew, TooOld},
     Pool::{Known, New},
@@ -105,17 +108,19 @@ pub(crate) async fn a_payload_keeps_its_data_under_both_rules(place: Place) -> R
 
 pub(crate) async fn pruning_reads_nothing_and_writes_a_batch(place: Place) -> Result<()> {
     let (faulty, bag) = faulty_bag(&place, "main")?;
-    let store = started(config(bag)).await?;
+    let store = started(config(), bag).await?;
     for slot in 0..10 {
         assert_eq!(store.insert_payload(Known, &payload(&at(slot), &[0])).await?, Stored);
     }
-    let (sender, receiver) = mpsc::channel();
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&seen);
     faulty.fail_when(move |operation| {
-        sender.send(operation).unwrap();
+        if !is_on_the_lease(operation) {
+            log.lock().unwrap().push(operation);
+        }
         None
     });
-    let calls =
-        || -> Vec<Operation> { receiver.try_iter().filter(|it| !is_on_the_lease(*it)).collect() };
+    let calls = || mem::take(&mut *seen.lock().unwrap());
     assert_eq!(store.advance_to(11).await?.payloads(), 0);
     assert_eq!(calls(), [Put, Delete], "the new floor and the old");
     assert_eq!(store.finalize(6).await?.payloads(), 7);

@@ -25,11 +25,11 @@ pub(crate) async fn smaller_caps_hold_after_a_restart(place: Place) -> Result<()
     place.restart().await?;
 
     let bag = place.bag("main")?;
-    let store = config(bag.clone())
+    let store = config()
         .with_payload_cap(New, Cap::new(1, 1000))
         .with_payload_cap(Known, Cap::new(100, 399))
         .with_signature_cap(Cap::new(2, 1000))
-        .open()
+        .open(bag.clone())
         .await?;
     assert_eq!(store.payloads(Known).await?, [2, 3, 4].map(sent));
     assert_eq!(store.payloads(New).await?, [sent(7)]);
@@ -50,7 +50,7 @@ pub(crate) async fn the_floor_survives_a_restart_with_a_longer_age(place: Place)
     store.close().await?;
     place.restart().await?;
 
-    let store = config(place.bag("main")?).with_max_age(1000).open().await?;
+    let store = config().with_max_age(1000).open(place.bag("main")?).await?;
     assert_eq!((store.current_slot(), store.finalized_slot()), (100.into(), Some(20.into())));
     store.advance_to(101).await?;
     assert_eq!(store.insert_signature(&at(35), 0, "signature").await?, TooOld);
@@ -64,7 +64,7 @@ pub(crate) async fn payloads_in_memory_go_and_the_rest_stays(place: Place) -> Re
     store.close().await?;
 
     let (bag, memory) = (place.bag("main")?, kvbag::open("memory://").await?);
-    let store = config(bag.clone()).with_payload_bag(memory.clone()).open().await?;
+    let store = config().with_payload_bag(memory.clone()).open(bag.clone()).await?;
     assert_eq!(store.insert_payload(New, &payload(&at(9), &[1])).await?, Stored);
     assert_eq!(store.insert_signature(&at(9), 2, "signature").await?, Stored);
     assert_eq!(store.promote().await?, 1);
@@ -75,7 +75,7 @@ pub(crate) async fn payloads_in_memory_go_and_the_rest_stays(place: Place) -> Re
     place.restart().await?;
 
     let memory = kvbag::open("memory://").await?;
-    let store = config(place.bag("main")?).with_payload_bag(memory).open().await?;
+    let store = config().with_payload_bag(memory).open(place.bag("main")?).await?;
     assert_eq!(store.participants(Known), []);
     assert_eq!(store.votes(Known), [(0.into(), at(8)), (1.into(), at(9))].into());
     assert_eq!(store.signatures(at(9).root()).await?, [(2.into(), "signature".into())]);
@@ -85,14 +85,17 @@ pub(crate) async fn payloads_in_memory_go_and_the_rest_stays(place: Place) -> Re
 pub(crate) async fn a_second_writer_waits_for_the_first_to_close(place: Place) -> Result<()> {
     let at_once =
         LockOptions::for_claim().with_ttl(Duration::from_secs(600)).with_wait(Duration::ZERO);
-    let config = config(place.bag("main")?).with_claim_options(at_once);
-    let first = started(config.clone()).await?;
-    assert_eq!(config.clone().open().await.unwrap_err().kind(), ErrorKind::LockTimeout);
+    let config = config().with_claim_options(at_once);
+    let first = started(config.clone(), place.bag("main")?).await?;
+    assert_eq!(
+        config.clone().open(place.bag("main")?).await.unwrap_err().kind(),
+        ErrorKind::LockTimeout
+    );
 
     first.clone().close().await?;
     assert_eq!(first.promote().await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(first.payloads(New).await.unwrap_err().kind(), ErrorKind::Closed);
-    let second = config.open().await?;
+    let second = config.open(place.bag("main")?).await?;
     first.close().await?;
     second.advance_to(11).await?;
     Ok(second.close().await?)
@@ -101,7 +104,7 @@ pub(crate) async fn a_second_writer_waits_for_the_first_to_close(place: Place) -
 pub(crate) async fn a_crashed_writer_is_outwaited_and_then_refused(place: Place) -> Result<()> {
     let (faulty, bag) = faulty_bag(&place, "main")?;
     let brief = LockOptions::for_claim().with_ttl(Duration::from_secs(3));
-    let first = started(config(bag).with_claim_options(brief)).await?;
+    let first = started(config().with_claim_options(brief), bag).await?;
     assert_eq!(first.insert_votes(Known, &at(8), &voters(&[0])).await?, Stored);
     faulty.fail_all(Fault::UNAVAILABLE);
 

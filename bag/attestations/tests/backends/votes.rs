@@ -29,8 +29,8 @@ pub(crate) async fn the_same_vote_wins_in_any_order(place: Place) -> Result<()> 
 }
 
 pub(crate) async fn a_vote_outlives_its_proof(place: Place) -> Result<()> {
-    let config = config(place.bag("main")?).with_payload_cap(Known, Cap::new(1, 1000));
-    let store = started(config.clone()).await?;
+    let config = config().with_payload_cap(Known, Cap::new(1, 1000));
+    let store = started(config.clone(), place.bag("main")?).await?;
     for validator in 0..3 {
         assert_eq!(
             store.insert_payload(New, &payload(&at(validator), &[validator])).await?,
@@ -42,7 +42,7 @@ pub(crate) async fn a_vote_outlives_its_proof(place: Place) -> Result<()> {
     store.finalize(900).await?;
     store.close().await?;
 
-    let store = config.open().await?;
+    let store = config.open(place.bag("main")?).await?;
     assert_eq!(store.votes(Known), [0, 1, 2].map(|it| (it.into(), at(it))).into());
     assert_eq!(store.data(at(0).root()), Some(at(0)));
     Ok(store.close().await?)

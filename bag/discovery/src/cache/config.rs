@@ -114,7 +114,7 @@ impl CacheConfig {
     }
 
     /// Sets how the namespace is claimed: [`LockOptions::for_claim`] by default.
-    pub fn with_claim(self, claim: LockOptions) -> Self {
+    pub fn with_claim_options(self, claim: LockOptions) -> Self {
         Self { claim, ..self }
     }
 

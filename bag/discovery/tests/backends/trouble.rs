@@ -47,7 +47,7 @@ pub(crate) async fn a_corrupt_record_is_reported_and_the_rest_load(place: Place)
 }
 
 pub(crate) async fn there_is_one_writer(place: Place) -> Result<()> {
-    let impatient = config().with_claim(LockOptions::default().with_wait(Duration::ZERO));
+    let impatient = config().with_claim_options(LockOptions::default().with_wait(Duration::ZERO));
     let first = open(&place, impatient.clone()).await?;
     let refused = impatient.clone().allowing_eviction().open(bag(&place)?).await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::LockTimeout);
@@ -59,7 +59,7 @@ pub(crate) async fn there_is_one_writer(place: Place) -> Result<()> {
 pub(crate) async fn a_restart_outwaits_a_crashed_writer(place: Place) -> Result<()> {
     let (link, cut_off) = faulty(&place)?;
     let lease = LockOptions::for_claim().with_ttl(Duration::from_secs(3));
-    let crashed = config().with_claim(lease).allowing_eviction().open(cut_off).await?;
+    let crashed = config().with_claim_options(lease).allowing_eviction().open(cut_off).await?;
     crashed.insert(node(1)).await?;
     link.fail_all(Fault::UNAVAILABLE);
 

@@ -46,7 +46,11 @@ async fn bag() -> Bag {
 
 /// With a long lease, so that days pass without thousands of renewals.
 async fn open_on(bag: &Bag, config: CacheConfig) -> Cache {
-    config.with_claim(LockOptions::for_claim().with_ttl(100 * DAY)).open(bag.clone()).await.unwrap()
+    config
+        .with_claim_options(LockOptions::for_claim().with_ttl(100 * DAY))
+        .open(bag.clone())
+        .await
+        .unwrap()
 }
 
 async fn open(config: CacheConfig) -> Cache {
