@@ -1,6 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use futures::FutureExt;
 use kvbag::{
     Bag, ErrorKind,
     testing::{Fault, Faulty, Operation},
@@ -80,7 +81,7 @@ async fn crash_at_every(stride: usize, place: &Place) -> Result<()> {
         let (faulty, bag) = faulty_bag(place, &spared.to_string())?;
         let store = model::config().open(bag).await?;
         // A write that is refused leaves what the one before does by losing its reply.
-        break_after(&faulty, spared, Fault::ApplyThenFail);
+        let struck = break_after(&faulty, spared, Fault::ApplyThenFail);
         let (mut model, mut interrupted) = (Model::default(), None);
         for step in &steps {
             if step.run(&store).await.is_err() {
@@ -104,7 +105,8 @@ async fn crash_at_every(stride: usize, place: &Place) -> Result<()> {
         assert!(outcome.is_some(), "after {spared} writes, in {interrupted:?}: {view:#?}");
         expect_no_orphans(&bag, outcome.unwrap()).await?;
         store.close().await?;
-        if interrupted.is_none() {
+        // A call succeeds though its deletes fail, so only the fault knows whether it struck.
+        if struck.notified().now_or_never().is_none() {
             assert!(spared > 2 * steps.len(), "the history ended after {spared} writes");
             break;
         }

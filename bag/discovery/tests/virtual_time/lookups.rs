@@ -128,7 +128,7 @@ async fn lookups_back_off_while_no_candidate_connects() -> Result<()> {
     while start.elapsed() < 5 * MINUTE {
         dispenser.next().await?.failed();
     }
-    assert!(source.gaps().ends_with(&[17, 33, 61, 61, 61]), "{:?}", source.gaps());
+    assert_eq!(source.gaps(), [1, 1, 2, 3, 5, 9, 17, 33, 61, 61, 61, 61]);
 
     let _connection = dispenser.next().await?.connected();
     sleep(5 * SECOND).await;
