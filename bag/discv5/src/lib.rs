@@ -9,7 +9,8 @@
 //! use kvbag_discovery::{CacheConfig, DispenserConfig};
 //! use kvbag_discv5::{
 //!     Discv5Lookup,
-//!     discv5::{ConfigBuilder, Discv5, Enr, ListenConfig, enr::CombinedKey},
+//!     discv5::{ConfigBuilder, Discv5, Enr, ListenConfig},
+//!     enr::CombinedKey,
 //! };
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -38,6 +39,7 @@ mod lookup;
 mod record;
 
 pub use discv5;
+pub use enr;
 pub use list::{parse_records, read_records};
 pub use lookup::Discv5Lookup;
 pub use record::{node_id, to_enr, to_record};

@@ -34,7 +34,7 @@ pub fn read_records(path: impl AsRef<Path>) -> Result<Vec<NodeRecord>> {
 /// that is not an ENR is an error that names its line.
 ///
 /// ```
-/// # use kvbag_discv5::discv5::{Enr, enr::CombinedKey};
+/// # use kvbag_discv5::{discv5::Enr, enr::CombinedKey};
 /// # let enr = Enr::empty(&CombinedKey::generate_secp256k1()).unwrap();
 /// let records = kvbag_discv5::parse_records(&format!("# Frankfurt\r\n- \"{enr}\"\r\n"))?;
 /// assert_eq!(records, [kvbag_discv5::to_record(&enr)?]);

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use discv5::{Discv5, Enr, enr};
+use discv5::{Discv5, Enr};
 use kvbag_discovery::{Cache, Lookup, LookupError, LookupRequest, NodeRecord};
 use parking_lot::Mutex;
 

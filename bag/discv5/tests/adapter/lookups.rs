@@ -1,7 +1,8 @@
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use discv5::{ConfigBuilder, Discv5, Enr, ListenConfig, enr::CombinedKey};
+use discv5::{ConfigBuilder, Discv5, Enr, ListenConfig};
+use enr::CombinedKey;
 use kvbag_discovery::{
     BanReason, Cache, CacheConfig, DispenserConfig, Lookup, LookupRequest, NodeId, NodeRecord,
 };
@@ -64,7 +65,7 @@ async fn find(
     let mut found = BTreeSet::new();
     let search = async {
         while !found.is_superset(wanted) {
-            let target = discv5::enr::NodeId::random().raw().into();
+            let target = enr::NodeId::random().raw().into();
             let records = source.lookup(LookupRequest::new(cache, target, 16)).await.unwrap();
             found.extend(records.iter().map(NodeRecord::id));
         }

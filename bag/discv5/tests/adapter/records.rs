@@ -1,7 +1,8 @@
 use std::{fs, net::Ipv6Addr};
 
 use anyhow::Result;
-use discv5::{Enr, enr::CombinedKey};
+use discv5::Enr;
+use enr::CombinedKey;
 use kvbag::ErrorKind;
 use kvbag_discovery::{CacheConfig, NodeRecord};
 use kvbag_discv5::{node_id, parse_records, read_records, to_enr, to_record};
