@@ -31,10 +31,12 @@
 //! | handle failures | [`ErrorKind`], and [`testing`] to provoke them |
 //! | cache, trace or measure a store | [`layer`] |
 //! | span several sites | [`datacenters`] |
+//! | move to another backend while running | [`migration`] |
 //! | write a backend | [`store`] |
 
 pub mod datacenters;
 pub mod layer;
+pub mod migration;
 mod open;
 pub mod testing;
 

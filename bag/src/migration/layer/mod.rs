@@ -1,0 +1,133 @@
+//! The layer that programs open in place of the source.
+
+mod listing;
+mod store;
+mod writer;
+
+use std::{fmt, sync::Arc};
+
+use kvbag_core::{
+    ErrorKind, KeyValueStore, Result,
+    store::{Address, Capabilities, Durability, Eviction, IntoStore},
+};
+use tokio::runtime::Handle;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use self::writer::Writer;
+use super::{
+    Migrator,
+    protocol::{Protocol, RESERVED_NAMESPACE, is_reserved},
+};
+
+/// A store that is the source before the cut and the target after it. Clones share their state.
+///
+/// Every process that uses the source must have it open before a [`Migrator`] starts. Until then it
+/// only passes calls on. From then to the cut, a write first leaves a mark, and is copied to the
+/// target in the background. See the [module](super) for an example.
+///
+/// It declares what both stores offer, so a program that starts on it keeps working after the cut.
+/// Closing it waits for the copies under way, and closes both stores.
+#[derive(Clone)]
+pub struct Migrating {
+    protocol: Arc<Protocol>,
+    writer: Arc<Writer>,
+    background: Arc<Background>,
+}
+
+struct Background {
+    runtime: Handle,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+    _closes_on_drop: DropGuard,
+}
+
+impl Migrating {
+    /// Finds out which of the two stores is the authority. Opening does not start a migration.
+    ///
+    /// One of them must offer locks, because the migration's records must not be evicted.
+    pub async fn open(source: impl IntoStore, target: impl IntoStore) -> Result<Self> {
+        let runtime = Handle::try_current()
+            .map_err(|_| ErrorKind::InvalidConfig.because("kvbag needs a Tokio runtime"))?;
+        let protocol = Arc::new(Protocol::new(source.into_store(), target.into_store())?);
+        protocol.watch.orient().await?;
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let followed = Arc::clone(&protocol);
+        let following = async move { followed.watch.follow().await };
+        tasks.spawn_on(closing.clone().run_until_cancelled_owned(following), &runtime);
+        let _closes_on_drop = closing.clone().drop_guard();
+        Ok(Self {
+            writer: Arc::new(Writer::new(Arc::clone(&protocol))),
+            background: Arc::new(Background { runtime, tasks, closing, _closes_on_drop }),
+            protocol,
+        })
+    }
+
+    /// A migrator for this layer's stores. An embedded store can be migrated in no other process.
+    pub fn migrator(&self) -> Migrator {
+        Migrator::on(Arc::clone(&self.protocol))
+    }
+
+    /// Whether this process has moved to the target. It does no I/O.
+    pub fn is_cut(&self) -> bool {
+        self.protocol.watch.is_cut()
+    }
+
+    fn source(&self) -> &dyn KeyValueStore {
+        &*self.protocol.journal.source
+    }
+
+    fn target(&self) -> &dyn KeyValueStore {
+        &*self.protocol.journal.target
+    }
+
+    /// The authority, as far as this process knows.
+    fn current(&self) -> &dyn KeyValueStore {
+        if self.is_cut() { self.target() } else { self.source() }
+    }
+
+    /// Refuses what the layer does not declare, even where the current store would take it.
+    fn check(&self, address: Address<'_>, value_len: usize) -> Result<()> {
+        if is_reserved(address.namespace(), address.space(), address.name()) {
+            return Err(reserved());
+        }
+        self.protocol.check_fit(address, value_len)
+    }
+}
+
+fn reserved() -> kvbag_core::Error {
+    ErrorKind::InvalidInput.because(format!(
+        "the namespace {RESERVED_NAMESPACE:?} and the records of a deployment are reserved"
+    ))
+}
+
+/// What holds on both stores.
+fn weaker(one: Capabilities, other: Capabilities) -> Capabilities {
+    let both = [one, other];
+    let eviction = [Eviction::Possible, Eviction::Unknown, Eviction::Never]
+        .into_iter()
+        .find(|&level| both.iter().any(|offer| offer.eviction() == level));
+    let durability =
+        [Durability::Volatile, Durability::Unknown, Durability::Buffered, Durability::Synced]
+            .into_iter()
+            .find(|&level| both.iter().any(|offer| offer.durability() == level));
+    Capabilities::default()
+        .with_eviction(eviction.unwrap_or(Eviction::Unknown))
+        .with_durability(durability.unwrap_or(Durability::Unknown))
+        .with_shared(one.is_shared() && other.is_shared())
+        .with_locks(one.has_locks() && other.has_locks())
+        .with_groups(one.has_groups() && other.has_groups())
+        .with_max_value_len(one.max_value_len().min(other.max_value_len()))
+}
+
+impl fmt::Debug for Migrating {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Migrating")
+            .field("source", &self.source())
+            .field("target", &self.target())
+            .field("is_cut", &self.is_cut())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,234 @@
+//! A write before the cut. It runs as a task of its own, because a caller that gave up halfway
+//! would leave a mark, and hold off the cut for a whole lease.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use kvbag_core::{
+    Entry, Error, ErrorKind, KeyValueStore, Outcome, Result,
+    store::{Address, Counter, DeleteResult, Eviction, PutResult, Stamp},
+};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit, oneshot},
+    time::timeout,
+};
+
+use super::Migrating;
+use crate::migration::protocol::{Admission, Encoded, Expect, Mark, Protocol};
+
+/// How many acknowledged writes may be waiting for their copy. A freeze must outlast them.
+const BACKLOG: usize = 64;
+
+/// How long a write waits for room in the backlog, before it leaves its copy to the migrator.
+const BACKLOG_WAIT: Duration = Duration::from_millis(250);
+
+/// What a store answers to a write.
+pub(super) trait Answer: Send + 'static {
+    fn tells_of_a_change(&self) -> bool;
+}
+
+impl Answer for PutResult {
+    fn tells_of_a_change(&self) -> bool {
+        self.outcome().is_applied()
+    }
+}
+
+impl Answer for DeleteResult {
+    fn tells_of_a_change(&self) -> bool {
+        self.was_removed()
+    }
+}
+
+impl Answer for Option<Stamp> {
+    fn tells_of_a_change(&self) -> bool {
+        self.is_some()
+    }
+}
+
+impl Answer for Option<Entry> {
+    fn tells_of_a_change(&self) -> bool {
+        self.is_some()
+    }
+}
+
+impl Answer for Counter {
+    fn tells_of_a_change(&self) -> bool {
+        true
+    }
+}
+
+impl<T: Send + 'static> Answer for Outcome<T> {
+    fn tells_of_a_change(&self) -> bool {
+        self.is_applied()
+    }
+}
+
+type Answers<T> = Vec<Result<T>>;
+
+impl Migrating {
+    pub(super) async fn write_one<T: Answer, C>(&self, address: Address<'_>, call: C) -> Result<T>
+    where
+        C: for<'a> FnOnce(&'a dyn KeyValueStore, Address<'a>) -> BoxFuture<'a, Result<T>>,
+        C: Send + 'static,
+    {
+        self.check(address, 0)?;
+        if self.is_cut() {
+            return call(self.target(), address).await;
+        }
+        let addresses = [address];
+        let mut answers = self
+            .write_many(&addresses, |store, at| Box::pin(async { vec![call(store, at[0]).await] }))
+            .await;
+        answers.pop().unwrap_or_else(|| Err(abandoned()))
+    }
+
+    /// The addresses must have been [checked](Self::check).
+    pub(super) async fn write_many<T: Answer, C>(
+        &self,
+        addresses: &[Address<'_>],
+        call: C,
+    ) -> Answers<T>
+    where
+        C: for<'a> FnOnce(&'a dyn KeyValueStore, &'a [Address<'a>]) -> BoxFuture<'a, Answers<T>>,
+        C: Send + 'static,
+    {
+        if self.is_cut() {
+            return call(self.target(), addresses).await;
+        }
+        let (writer, (reply, answers)) = (Arc::clone(&self.writer), oneshot::channel());
+        let encoded: Vec<_> = addresses.iter().map(Address::encode).collect();
+        let write = async move { writer.write(&encoded, call, reply).await };
+        self.background.tasks.spawn_on(write, &self.background.runtime);
+        answers.await.unwrap_or_else(|_| all_fail(addresses.len(), &abandoned()))
+    }
+}
+
+pub(super) struct Writer {
+    protocol: Arc<Protocol>,
+    backlog: Semaphore,
+    /// While the target is down or stuck, writes do not wait for it.
+    is_target_failing: AtomicBool,
+}
+
+impl Writer {
+    pub(super) fn new(protocol: Arc<Protocol>) -> Self {
+        Self { protocol, backlog: Semaphore::new(BACKLOG), is_target_failing: false.into() }
+    }
+
+    async fn write<T: Answer, C>(
+        &self,
+        encoded: &[Encoded],
+        call: C,
+        reply: oneshot::Sender<Answers<T>>,
+    ) where
+        C: for<'a> FnOnce(&'a dyn KeyValueStore, &'a [Address<'a>]) -> BoxFuture<'a, Answers<T>>,
+    {
+        let journal = &self.protocol.journal;
+        let admitted = async {
+            let addresses = encoded.iter().map(|encoded| Address::decode(encoded));
+            Ok((addresses.collect::<Result<Vec<_>>>()?, self.protocol.admit(encoded).await?))
+        };
+        let (addresses, mark) = match admitted.await {
+            Err(error) => return drop(reply.send(all_fail(encoded.len(), &error))),
+            Ok((at, Admission::Cut)) => return drop(reply.send(call(&*journal.target, &at).await)),
+            Ok((addresses, Admission::Unmarked)) => (addresses, None),
+            Ok((addresses, Admission::Marked(mark))) => (addresses, Some(mark)),
+        };
+        if let Some(mark) = &mark {
+            let lease = mark.ensure().await;
+            if lease.is_err() || reply.is_closed() {
+                mark.remove().await;
+                return drop(lease.map_err(|error| reply.send(all_fail(encoded.len(), &error))));
+            }
+        }
+        let answers = call(&*journal.source, &addresses).await;
+        match self.confirm(mark, encoded).await {
+            Ok(Some(mark)) => self.acknowledge_and_copy(&mark, encoded, answers, reply).await,
+            Ok(None) => drop(reply.send(answers)),
+            Err(doubt) => {
+                let doubted = answers.into_iter().map(|answer| answer.and(Err(doubt.clone())));
+                drop(reply.send(doubted.collect()));
+            }
+        }
+    }
+
+    /// Makes sure that no cut has missed or can miss the write just made (8).
+    async fn confirm(
+        &self,
+        mark: Option<Box<Mark>>,
+        encoded: &[Encoded],
+    ) -> Result<Option<Box<Mark>>> {
+        if let Some(mark) = mark
+            && mark.ensure().await.is_ok()
+        {
+            return Ok(Some(mark));
+        }
+        let cause = match self.protocol.admit(encoded).await {
+            Ok(Admission::Unmarked) => return Ok(None),
+            Ok(Admission::Marked(mark)) => return Ok(Some(mark)),
+            Ok(Admission::Cut) => "this process stalled across the cut".to_owned(),
+            Err(error) => error.message().to_owned(),
+        };
+        Err(ErrorKind::Indeterminate
+            .because(format!("the write reached the migration's source, but {cause}")))
+    }
+
+    async fn acknowledge_and_copy<T: Answer>(
+        &self,
+        mark: &Mark,
+        encoded: &[Encoded],
+        answers: Answers<T>,
+        reply: oneshot::Sender<Answers<T>>,
+    ) {
+        // What a write finds absent in a cache may have been copied before it was evicted.
+        let may_evict = self.protocol.journal.source.capabilities().eviction() != Eviction::Never;
+        let mut changed = Vec::new();
+        for (address, answer) in encoded.iter().zip(&answers) {
+            match answer {
+                Ok(answer) if may_evict || answer.tells_of_a_change() => {
+                    changed.push(address.clone())
+                }
+                Err(error) if error.kind() == ErrorKind::Indeterminate => mark.doubt(),
+                _ => {}
+            }
+        }
+        if changed.is_empty() {
+            mark.remove().await;
+            return drop(reply.send(answers));
+        }
+        let Some(_room) = self.room_in_backlog().await else {
+            mark.hand_over().await;
+            return drop(reply.send(answers));
+        };
+        drop(reply.send(answers));
+        match self.protocol.settle(mark, &changed, Expect::Anything).await {
+            Ok(_) => self.is_target_failing.store(false, Ordering::Relaxed),
+            Err(error) if !self.is_target_failing.swap(true, Ordering::Relaxed) => {
+                tracing::warn!(%error, "writes are not reaching the migration's target");
+            }
+            Err(_) => {}
+        }
+    }
+
+    async fn room_in_backlog(&self) -> Option<SemaphorePermit<'_>> {
+        if self.is_target_failing.load(Ordering::Relaxed) {
+            return self.backlog.try_acquire().ok();
+        }
+        let room = timeout(BACKLOG_WAIT, self.backlog.acquire()).await;
+        room.inspect_err(|_| self.is_target_failing.store(true, Ordering::Relaxed)).ok()?.ok()
+    }
+}
+
+pub(super) fn all_fail<T>(len: usize, error: &Error) -> Answers<T> {
+    (0..len).map(|_| Err(error.clone())).collect()
+}
+
+fn abandoned() -> Error {
+    ErrorKind::Indeterminate.because("the runtime on which the store was opened has shut down")
+}

@@ -1,0 +1,152 @@
+//! Copies what no writer touches.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kvbag_core::{
+    Condition, Result,
+    store::{Address, GetOptions},
+};
+use tokio::time::{Instant, sleep};
+
+use super::{Migrator, Progress, Stage, aborted};
+use crate::migration::{
+    pace::{CONCURRENCY, Pace},
+    protocol::{Admission, Checkpoint, Encoded, Expect, Side, State, Step, TRUST, View, Walk},
+};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+
+impl Migrator {
+    /// Starts the migration, or resumes it, and returns once the target has everything. Writers
+    /// keep it so until the [`cut`](Self::cut), which may be any time later.
+    ///
+    /// Every process that uses the source must have the [layer](super::super::Migrating) open by
+    /// now. An entry that is corrupt, or that the target cannot hold, is an error that names it:
+    /// delete it through the layer and call this again.
+    pub async fn backfill(&self) -> Result<Progress> {
+        let Some(state) = self.patience().retry(|| self.start_or_resume()).await? else {
+            return Ok(Progress { stage: Stage::CatchingUp, entries: 0, bytes: 0 });
+        };
+        let saved = self.patience().retry(|| self.saved_checkpoint(&state)).await?;
+        let is_resumed = saved.is_some();
+        let mut checkpoint = saved.unwrap_or(Checkpoint {
+            run: state.run,
+            entries: 0,
+            bytes: 0,
+            side: Side::Source,
+            position: Default::default(),
+        });
+        if state.step == Step::Copying {
+            if !is_resumed {
+                self.report(Stage::Starting, &checkpoint);
+                sleep(TRUST + state.lease()).await;
+                self.save(&checkpoint).await?;
+            }
+            self.walk(&state, &mut checkpoint).await?;
+            // Only afterwards, or it would spare an old copy of an entry that expires in between.
+            if state.overwrites && checkpoint.side == Side::Source {
+                (checkpoint.side, checkpoint.position) = (Side::Target, Default::default());
+                self.walk(&state, &mut checkpoint).await?;
+            }
+        }
+        let progress = self.report(Stage::CatchingUp, &checkpoint);
+        self.patience().retry(|| self.declare_ready(&state)).await?;
+        self.patience().retry(|| self.sweep(&state)).await?;
+        Ok(progress)
+    }
+
+    pub(super) async fn saved_checkpoint(&self, state: &State) -> Result<Option<Checkpoint>> {
+        let saved = self.protocol.journal.witness.read::<Checkpoint>().await?;
+        Ok(saved.map(|saved| saved.record).filter(|saved| saved.run == state.run))
+    }
+
+    async fn walk(&self, state: &State, checkpoint: &mut Checkpoint) -> Result<()> {
+        let side = checkpoint.side;
+        let stage = if side == Side::Source { Stage::Copying } else { Stage::Pruning };
+        let (mut pace, mut patience) = (Pace::new(self.rate), self.patience());
+        let store = Arc::clone(self.protocol.journal.store(side));
+        let mut walk = Walk::new(&store, checkpoint.position.clone(), pace.batch_len());
+        let mut saved_at = Instant::now();
+        self.report(stage, checkpoint);
+        loop {
+            let Some(batch) = patience.judge(walk.next_batch().await).await? else { continue };
+            pace.admit(batch.len()).await;
+            if side == Side::Source {
+                let expect = if state.overwrites { Expect::Anything } else { Expect::Nothing };
+                checkpoint.bytes +=
+                    self.patience().retry(|| self.copy(state, &batch, expect)).await?;
+                checkpoint.entries += batch.len() as u64;
+            } else {
+                self.patience().retry(|| self.prune(state, &batch)).await?;
+            }
+            if batch.is_empty() || saved_at.elapsed() >= CHECKPOINT_INTERVAL {
+                checkpoint.position = walk.position().clone();
+                self.save(checkpoint).await?;
+                saved_at = Instant::now();
+            }
+            if batch.is_empty() {
+                return Ok(());
+            }
+            self.report(stage, checkpoint);
+        }
+    }
+
+    async fn copy(&self, state: &State, batch: &[Encoded], expect: Expect) -> Result<u64> {
+        if batch.is_empty() {
+            return Ok(0);
+        }
+        match self.protocol.admit(batch).await? {
+            Admission::Marked(mark) if mark.state.run == state.run => {
+                self.protocol.settle(&mark, batch, expect).await
+            }
+            Admission::Marked(mark) => {
+                mark.remove().await;
+                Err(aborted())
+            }
+            Admission::Unmarked => Err(aborted()),
+            // Another migrator was faster.
+            Admission::Cut => Ok(0),
+        }
+    }
+
+    async fn prune(&self, state: &State, batch: &[Encoded]) -> Result<()> {
+        let source = &self.protocol.journal.source;
+        let if_stray = |index: usize| async move {
+            let address = Address::decode(&batch[index])?;
+            let is_stray = source.get(address, &GetOptions::default()).await?.is_none();
+            Result::<_>::Ok(is_stray.then(|| batch[index].clone()))
+        };
+        let checked = stream::iter(0..batch.len()).map(if_stray).buffered(CONCURRENCY);
+        let strays: Vec<_> = checked.try_collect().await?;
+        let strays: Vec<_> = strays.into_iter().flatten().collect();
+        self.copy(state, &strays, Expect::Anything).await.map(drop)
+    }
+
+    async fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let witness = &self.protocol.journal.witness;
+        self.patience()
+            .retry(|| witness.write(checkpoint.clone(), Condition::Always))
+            .await
+            .map(drop)
+    }
+
+    async fn declare_ready(&self, state: &State) -> Result<()> {
+        loop {
+            match self.protocol.watch.refresh().await? {
+                View::Moving(now) if now.record.run != state.run => return Err(aborted()),
+                View::Moving(now) if now.record.step == Step::Copying => {
+                    self.protocol.journal.advance(&now, Step::Ready, None).await?;
+                }
+                View::Moving(_) | View::Cut => return Ok(()),
+                View::Idle => return Err(aborted()),
+            }
+        }
+    }
+
+    fn report(&self, stage: Stage, checkpoint: &Checkpoint) -> Progress {
+        let progress = Progress { stage, entries: checkpoint.entries, bytes: checkpoint.bytes };
+        (self.listener)(progress);
+        progress
+    }
+}

@@ -1,0 +1,172 @@
+//! Makes the target the authority (5, 6, 7).
+
+use std::time::Duration;
+
+use kvbag_core::{ErrorKind, Result};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Cutover, Migrator, Progress, Stage};
+use crate::migration::{
+    pace::is_transient,
+    protocol::{FREEZE, MarkSet, State, Step, Stored, TRUST, View},
+};
+
+/// A migrator that dies while closing costs each call one more read, for this long past a lease.
+const CLOSING: Duration = Duration::from_secs(300);
+
+/// How long writes in flight have to finish, which leaves time to cut before the freeze lapses.
+const DRAIN: Duration = FREEZE.saturating_sub(Duration::from_millis(300));
+
+/// A mark this old would probably outlast a freeze too, so none is begun.
+const STUCK: Duration = Duration::from_secs(1);
+
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+const SWEEP_PAUSE: Duration = Duration::from_millis(50);
+
+/// How long writes run freely between two attempts.
+const RESPITE: Duration = Duration::from_millis(500);
+
+impl Migrator {
+    /// Makes the target the authority, once the [`backfill`](Self::backfill) is complete. There is
+    /// no way back from this.
+    ///
+    /// Reads go on throughout, and writes are held back for less than two seconds. If some write
+    /// stays in doubt for the [patience](Self::with_patience) and a lease, this fails with
+    /// [`Contention`](ErrorKind::Contention), and the source stays the authority. After an outage,
+    /// [`status`](Self::status) tells whether the cut was made.
+    pub async fn cut(&self) -> Result<Cutover> {
+        let mut cutting = Cutting {
+            migrator: self,
+            progress: Progress { stage: Stage::CatchingUp, entries: 0, bytes: 0 },
+            advanced_at: Instant::now(),
+            lease: Duration::ZERO,
+            cutover: Cutover::default(),
+        };
+        loop {
+            let error = match cutting.attempt().await {
+                Ok(()) => return Ok(cutting.cutover),
+                Err(error) => error,
+            };
+            if !is_transient(&error) || cutting.is_out_of_patience() {
+                return Err(error);
+            }
+            tracing::debug!(%error, "an attempt to cut failed");
+            sleep(RESPITE).await;
+        }
+    }
+}
+
+struct Cutting<'a> {
+    migrator: &'a Migrator,
+    progress: Progress,
+    /// When the backlog from before the cut was last worked on.
+    advanced_at: Instant,
+    lease: Duration,
+    cutover: Cutover,
+}
+
+impl Cutting<'_> {
+    fn is_out_of_patience(&self) -> bool {
+        self.advanced_at.elapsed() >= self.migrator.patience.saturating_add(self.lease)
+    }
+
+    fn report(&self, stage: Stage) {
+        (self.migrator.listener)(Progress { stage, ..self.progress });
+    }
+
+    async fn attempt(&mut self) -> Result<()> {
+        let protocol = &self.migrator.protocol;
+        protocol.watch.orient().await?;
+        let ready = match protocol.watch.thawed().await? {
+            View::Cut => return Ok(()),
+            View::Moving(state) if state.record.step != Step::Copying => state,
+            _ => {
+                return Err(ErrorKind::InvalidInput
+                    .because("there is no migration with a complete backfill to cut"));
+            }
+        };
+        self.prepare(&ready.record).await?;
+
+        let life = Some(CLOSING + self.lease);
+        let closing = protocol.journal.advance(&ready, Step::Closing, life).await?;
+        let mut held = closing.ok_or_else(overtaken)?;
+        let outcome = self.close_and_freeze(&mut held).await;
+        if outcome.is_err() {
+            // This also voids a swap of unknown outcome. If it fails, the step lapses.
+            let _ = protocol.journal.advance(&held, Step::Ready, None).await;
+        }
+        match protocol.watch.refresh().await? {
+            View::Cut => Ok(()),
+            _ => outcome.and(Err(overtaken())),
+        }
+    }
+
+    async fn prepare(&mut self, state: &State) -> Result<()> {
+        let journal = &self.migrator.protocol.journal;
+        journal.receipt_for(state).await?;
+        journal.check_clocks()?;
+        if let Some(saved) = self.migrator.saved_checkpoint(state).await? {
+            (self.progress.entries, self.progress.bytes) = (saved.entries, saved.bytes);
+        }
+        self.report(Stage::CatchingUp);
+        self.migrator.sweep(state).await?;
+        // What an outage of the target left may be a long job, which is no reason to give up.
+        if self.lease.is_zero() {
+            (self.lease, self.advanced_at) = (state.lease(), Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Each swap names the version that the last one left in `held`, so it proves that the step
+    /// has held all along.
+    async fn close_and_freeze(&mut self, held: &mut Stored<State>) -> Result<()> {
+        let protocol = &self.migrator.protocol;
+        // The margin is for clocks that run at different rates.
+        sleep(TRUST + TRUST / 10).await;
+        self.await_quiet(&held.record).await?;
+
+        self.report(Stage::Freezing);
+        let began = Instant::now();
+        let frozen = protocol.journal.advance(held, Step::Frozen, Some(FREEZE)).await?;
+        *held = frozen.ok_or_else(overtaken)?;
+        let outcome = self.drain_and_swap(held, began + DRAIN).await;
+        self.cutover.freezes += 1;
+        self.cutover.pause = self.cutover.pause.max(began.elapsed().min(FREEZE));
+        outcome
+    }
+
+    /// Returns when the early set is empty, as it then stays, and no late mark seems stuck.
+    async fn await_quiet(&self, state: &State) -> Result<()> {
+        loop {
+            let backlog = self.migrator.sweep(state).await?;
+            if backlog.early == 0 && backlog.lapsed == 0 && backlog.oldest < STUCK {
+                return Ok(());
+            }
+            if self.is_out_of_patience() {
+                return Err(ErrorKind::Contention.because(
+                    "writes kept being left in doubt or uncopied; see that both stores are \
+                     healthy, and that every writer has the right target",
+                ));
+            }
+            sleep(SWEEP_PAUSE).await;
+        }
+    }
+
+    async fn drain_and_swap(&self, frozen: &Stored<State>, limit: Instant) -> Result<()> {
+        let protocol = &self.migrator.protocol;
+        let drain = async {
+            while protocol.shelves.has_any(MarkSet::Late).await? {
+                sleep(DRAIN_POLL).await;
+            }
+            protocol.journal.receipt_for(&frozen.record).await
+        };
+        timeout_at(limit, drain).await.map_err(|_| {
+            ErrorKind::Contention.because("the writes in flight did not finish during the freeze")
+        })??;
+        protocol.journal.advance(frozen, Step::Cut, None).await?.map(drop).ok_or_else(overtaken)
+    }
+}
+
+fn overtaken() -> kvbag_core::Error {
+    ErrorKind::Contention.because("the attempt to cut lapsed, or another migrator took it over")
+}

@@ -1,0 +1,137 @@
+//! The one who starts, drives and ends a migration.
+
+mod backfill;
+mod cut;
+mod end;
+mod report;
+mod start;
+mod survey;
+mod sweep;
+
+use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
+
+use kvbag_core::{Error, ErrorKind, Result, store::IntoStore};
+pub use report::{Cutover, Phase, Progress, Stage};
+pub use survey::Survey;
+
+use super::{
+    pace::{DEFAULT_PATIENCE, Patience},
+    protocol::{Protocol, Step, View},
+};
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+
+/// Copies a source to a target and cuts over, while programs use them through
+/// [`Migrating`](super::Migrating).
+///
+/// All that it knows is in the stores. It may be dropped or killed at any point, and another goes
+/// on from there; two at once only duplicate work. It closes neither store.
+///
+/// ```no_run
+/// # use std::num::NonZeroU32;
+/// # use kvbag::migration::Migrator;
+/// # async fn migrate() -> kvbag::Result<()> {
+/// let source = kvbag::open_store("redis://old.internal").await?;
+/// let target = kvbag::open_store("cassandra://new.internal/stash?datacenter=dc1").await?;
+/// let migrator = Migrator::new(source, target)?
+///     .with_rate(NonZeroU32::new(2000).unwrap())
+///     .on_progress(|progress| eprintln!("{}: {}", progress.stage(), progress.entries()));
+///
+/// migrator.backfill().await?;
+/// println!("writes paused for {:?}", migrator.cut().await?.pause());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Migrator {
+    protocol: Arc<Protocol>,
+    rate: Option<NonZeroU32>,
+    lease: Duration,
+    patience: Duration,
+    overwrites: bool,
+    listener: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+impl Migrator {
+    /// A migrator for the stores themselves, not for a layer over them. One of the two must offer
+    /// locks.
+    pub fn new(source: impl IntoStore, target: impl IntoStore) -> Result<Self> {
+        Ok(Self::on(Arc::new(Protocol::new(source.into_store(), target.into_store())?)))
+    }
+
+    pub(super) fn on(protocol: Arc<Protocol>) -> Self {
+        Self {
+            protocol,
+            rate: None,
+            lease: DEFAULT_LEASE,
+            patience: DEFAULT_PATIENCE,
+            overwrites: false,
+            listener: Arc::new(|_| {}),
+        }
+    }
+
+    /// Limits the backfill and the dry run to this many entries a second.
+    pub fn with_rate(self, entries_per_second: NonZeroU32) -> Self {
+        Self { rate: Some(entries_per_second), ..self }
+    }
+
+    /// Sets the lease of every process's marks, from 100 ms to an hour: 15 s unless set. It is
+    /// fixed when the migration starts.
+    ///
+    /// Two thirds of it must cover the longest that a request can be under way, so make it at least
+    /// twice the stores' timeouts. The start waits this long, and so does a cut after a crash.
+    pub fn with_lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Sets for how long outages are ridden out, and a cut is tried: a minute unless set.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// Accepts a target that is not empty, such as that of an aborted migration. **Whatever it
+    /// holds and the source does not is deleted**, in every namespace.
+    pub fn overwriting_target(self) -> Self {
+        Self { overwrites: true, ..self }
+    }
+
+    /// Calls `listener` at each new stage and after each batch. It must not block.
+    pub fn on_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { listener: Arc::new(listener), ..self }
+    }
+
+    /// How far the migration has got.
+    pub async fn status(&self) -> Result<Phase> {
+        Ok(match self.protocol.watch.orient().await? {
+            View::Idle => Phase::Idle,
+            View::Moving(state) => match state.record.step {
+                Step::Copying => Phase::Copying,
+                Step::Ready => Phase::Ready,
+                Step::Closing | Step::Frozen => Phase::Cutting,
+                Step::Cut => Phase::Cut,
+            },
+            View::Cut => Phase::Cut,
+        })
+    }
+
+    fn patience(&self) -> Patience {
+        Patience::new(self.patience)
+    }
+}
+
+fn aborted() -> Error {
+    ErrorKind::InvalidInput.because("the migration was aborted, or the source has lost its records")
+}
+
+impl fmt::Debug for Migrator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Migrator")
+            .field("source", &self.protocol.journal.source)
+            .field("target", &self.protocol.journal.target)
+            .field("rate", &self.rate)
+            .field("lease", &self.lease)
+            .field("patience", &self.patience)
+            .field("overwrites", &self.overwrites)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,211 @@
+//! Makes the target agree with the source at an address, while others do the same (4).
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use kvbag_core::{
+    Condition, Entry, ErrorKind, KeyValueStore, Result, Version,
+    store::{Address, DeleteOptions, Expiry, GetOptions, PutOptions},
+};
+use parking_lot::Mutex;
+
+use super::{Encoded, Mark, Protocol};
+use crate::migration::pace::{CONCURRENCY, is_transient};
+
+const MAX_ROUNDS: usize = 32;
+const MAX_FAILURES: u32 = 3;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(5);
+
+/// What the target is likely to hold. A wrong guess costs one more request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Expect {
+    Nothing,
+    Anything,
+}
+
+impl Protocol {
+    /// Copies `addresses`, and then removes their mark or, on failure, hands it over. Returns the
+    /// bytes of the values.
+    pub(crate) async fn settle(
+        &self,
+        mark: &Mark,
+        addresses: &[Encoded],
+        expect: Expect,
+    ) -> Result<u64> {
+        let copied = self.copy_all(mark, addresses, expect).await;
+        match copied {
+            Ok(_) => mark.remove().await,
+            Err(_) => mark.hand_over().await,
+        }
+        copied
+    }
+
+    /// A failure stops new copies and cancels none, since a dropped write may still apply.
+    async fn copy_all(&self, mark: &Mark, addresses: &[Encoded], expect: Expect) -> Result<u64> {
+        self.watch.verify_target(&mark.state).await?;
+        let (bytes, failure) = (&AtomicU64::new(0), OnceLock::new());
+        let first_failure = &failure;
+        let copy = |index: usize| async move {
+            if first_failure.get().is_none() {
+                match self.copy_in_turn(mark, &addresses[index], expect).await {
+                    Ok(len) => drop(bytes.fetch_add(len as u64, Ordering::Relaxed)),
+                    Err(error) => drop(first_failure.set(error)),
+                }
+            }
+        };
+        stream::iter(0..addresses.len()).for_each_concurrent(CONCURRENCY, copy).await;
+        failure.into_inner().map_or(Ok(bytes.load(Ordering::Relaxed)), Err)
+    }
+
+    /// One copy serves every write that came before it began, so a hot key needs few.
+    async fn copy_in_turn(&self, mark: &Mark, encoded: &[u8], expect: Expect) -> Result<usize> {
+        let address = Address::decode(encoded)?;
+        let place = self.turns.join(encoded);
+        let begun_before = place.queue.begun.load(Ordering::SeqCst);
+        let mut last = place.queue.last_done.lock().await;
+        if last.number <= begun_before {
+            let number = place.queue.begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let copy = Copy { protocol: self, mark, address, expect, rivals: Vec::new() };
+            let len = copy.run().await.map_err(|error| {
+                error.kind().because(format!("could not copy {address}: {}", error.message()))
+            })?;
+            *last = Done { number, len };
+        }
+        Ok(last.len)
+    }
+}
+
+struct Copy<'a> {
+    protocol: &'a Protocol,
+    mark: &'a Mark,
+    address: Address<'a>,
+    expect: Expect,
+    /// The versions that the target has had since this copy began, or last tried to create it.
+    rivals: Vec<Version>,
+}
+
+impl Copy<'_> {
+    async fn run(mut self) -> Result<usize> {
+        let mut failures = 0;
+        for _ in 0..MAX_ROUNDS {
+            match self.round().await {
+                Ok(Some(len)) => return Ok(len),
+                Ok(None) => {}
+                Err(error) if is_transient(&error) && failures < MAX_FAILURES => {
+                    failures += 1;
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE * failures).await;
+                }
+                Err(error) => return Err(error),
+            }
+            self.expect = Expect::Anything;
+        }
+        Err(ErrorKind::Contention.because("it kept being created and deleted"))
+    }
+
+    /// The length of the value, or `None` if another round is needed.
+    async fn round(&mut self) -> Result<Option<usize>> {
+        let (source, target) = (&self.protocol.journal.source, &self.protocol.journal.target);
+        let there = match self.expect {
+            Expect::Nothing => None,
+            Expect::Anything => self.version_in(&**target).await?,
+        };
+        if let Some(version) = there.filter(|version| !self.rivals.contains(version)) {
+            self.rivals.push(version);
+            // Whoever wrote the third version read the source after the second was written, and
+            // so after this copy began. That bounds the rounds, however hot the key.
+            if self.rivals.len() == 3 {
+                return Ok(Some(0));
+            }
+        }
+        let entry = source.get(self.address, &GetOptions::default()).await?;
+        let is_done = match (there, &entry) {
+            (None, None) => self.expect == Expect::Anything,
+            (Some(version), None) => self.delete(version).await?,
+            (Some(version), Some(entry)) => self.put(entry, Condition::IfVersion(version)).await?,
+            (None, Some(entry)) => {
+                self.rivals.clear();
+                self.put(entry, Condition::IfAbsent).await?
+                    && self.version_in(&**source).await? == Some(entry.version())
+            }
+        };
+        Ok(is_done.then(|| entry.map_or(0, |entry| entry.value().len())))
+    }
+
+    async fn version_in(&self, store: &dyn KeyValueStore) -> Result<Option<Version>> {
+        Ok(store.get(self.address, &GetOptions::default()).await?.map(|entry| entry.version()))
+    }
+
+    async fn put(&self, entry: &Entry, condition: Condition) -> Result<bool> {
+        self.protocol.check_fit(self.address, entry.value().len())?;
+        self.mark.ensure().await?;
+        let options = PutOptions::new(Expiry::at(entry.deadline())).with_condition(condition);
+        let written = self.protocol.journal.target.put(self.address, entry.value(), &options).await;
+        // The next copy voids a late write that names a version. Only time voids this one.
+        let is_unclear = matches!(&written, Err(error) if error.kind() == ErrorKind::Indeterminate);
+        if is_unclear && condition == Condition::IfAbsent {
+            self.mark.doubt();
+        }
+        Ok(written?.outcome().is_applied())
+    }
+
+    async fn delete(&self, version: Version) -> Result<bool> {
+        self.mark.ensure().await?;
+        let options = DeleteOptions::default().with_condition(Condition::IfVersion(version));
+        Ok(self
+            .protocol
+            .journal
+            .target
+            .delete(self.address, &options)
+            .await?
+            .outcome()
+            .is_applied())
+    }
+}
+
+/// The copies of this process, queued by address, with how many are in each queue.
+#[derive(Default)]
+pub(super) struct Turns(Mutex<HashMap<Encoded, (Arc<Queue>, usize)>>);
+
+#[derive(Default)]
+struct Queue {
+    begun: AtomicU64,
+    last_done: tokio::sync::Mutex<Done>,
+}
+
+#[derive(Default)]
+struct Done {
+    number: u64,
+    len: usize,
+}
+
+struct Place<'a> {
+    turns: &'a Turns,
+    address: &'a [u8],
+    queue: Arc<Queue>,
+}
+
+impl Turns {
+    fn join<'a>(&'a self, address: &'a [u8]) -> Place<'a> {
+        let mut queues = self.0.lock();
+        let (queue, members) = queues.entry(address.to_vec()).or_default();
+        *members += 1;
+        Place { turns: self, address, queue: Arc::clone(queue) }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut queues = self.turns.0.lock();
+        match queues.get_mut(self.address) {
+            Some((_, members @ 2..)) => *members -= 1,
+            _ => drop(queues.remove(self.address)),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+const KEPT: usize = 10;
+
+/// The first few of any number of findings, for a report.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Samples(Vec<String>);
+
+impl Samples {
+    pub(super) fn offer(&mut self, finding: impl FnOnce() -> String) {
+        if self.0.len() < KEPT {
+            self.0.push(finding());
+        }
+    }
+
+    pub(super) fn as_slice(&self) -> &[String] {
+        &self.0
+    }
+}
