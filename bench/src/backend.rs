@@ -62,11 +62,11 @@ impl Backend {
             Self::Redis | Self::Cassandra => Load { tasks: 64, timed_one_in: 1, keys },
         };
         let root = kvbag::open(&url).await?;
-        Ok(Ours { backend: self, bag: root.namespace("bench")?, root, load, name, directory })
+        Ok(Ours { backend: self, bag: root.namespace("bench")?, root, url, load, name, directory })
     }
 
     pub async fn filled(self, keys: usize) -> Result<Ours> {
-        let ours = self.empty(keys).await?;
+        let mut ours = self.empty(keys).await?;
         ours.fill().await?;
         Ok(ours)
     }
@@ -76,6 +76,7 @@ pub struct Ours {
     pub backend: Backend,
     pub root: Bag,
     pub bag: Bag,
+    url: String,
     pub load: Load,
     /// Of the Redis prefix or the Cassandra table.
     pub name: String,
@@ -83,15 +84,20 @@ pub struct Ours {
 }
 
 impl Ours {
-    pub async fn fill(&self) -> Result<()> {
-        fill(self.load, async |at| Ok(self.bag.set(key(at), value(at), TTL).await.map(drop)?)).await
+    pub async fn fill(&mut self) -> Result<()> {
+        let bag = &self.bag;
+        fill(self.load, async |at| Ok(bag.set(key(at), value(at), TTL).await.map(drop)?)).await?;
+        if self.backend == Backend::Rocksdb {
+            // Opening it again turns the log into tables, where most of a store's data is.
+            self.root.close().await?;
+            self.root = kvbag::open(&self.url).await?;
+            self.bag = self.root.namespace("bench")?;
+        }
+        Ok(())
     }
 
     pub fn get(&self, load: Load) -> Contender {
-        let bag = &self.bag;
-        contender!(load, [bag], |task| expect_hit(
-            bag.get(key(task.pick())).await?.map(|v| v.len())
-        )?)
+        get(&self.bag, load)
     }
 
     pub fn set(&self, load: Load) -> Contender {
@@ -101,6 +107,12 @@ impl Ours {
     pub async fn close(self) -> Result<()> {
         Ok(self.root.close().await?)
     }
+}
+
+pub fn get(bag: &Bag, load: Load) -> Contender {
+    contender!(load, [bag], |task| {
+        expect_hit(bag.get(key(task.pick())).await?.map(|found| found.len()))?
+    })
 }
 
 pub fn set(bag: &Bag, load: Load) -> Contender {

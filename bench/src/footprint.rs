@@ -7,7 +7,7 @@ use redis::InfoDict;
 use tokio::process::Command;
 
 use crate::{
-    backend::Backend,
+    backend::{Backend, Ours},
     data::{KEY_LEN, KEYS, VALUE_LEN, key, value},
     peers,
 };
@@ -35,10 +35,10 @@ pub async fn measure(backend: Backend) -> Result<Footprint> {
 
 /// What a store grows by when it is filled.
 pub async fn weigh_here(backend: Backend, keys: usize) -> Result<u64> {
-    let ours = backend.empty(keys).await?;
+    let mut ours = backend.empty(keys).await?;
     // Made on first use, and no part of the store.
     let _ = (key(0), value(0));
-    let size = async || match backend {
+    let size = async |ours: &Ours| match backend {
         Backend::Ring | Backend::Moka => {
             Ok(memory_stats::memory_stats().context("resident memory")?.physical_mem as u64)
         }
@@ -52,15 +52,9 @@ pub async fn weigh_here(backend: Backend, keys: usize) -> Result<u64> {
         }
         Backend::Cassandra => table_bytes(&ours.name).await,
     };
-    let before = size().await?;
+    let before = size(&ours).await?;
     ours.fill().await?;
-    if backend == Backend::Rocksdb {
-        // Opening it again turns the log into tables.
-        ours.root.close().await?;
-        let url = format!("rocksdb://{}", ours.directory.path().display());
-        kvbag::open(&url).await?.close().await?;
-    }
-    Ok(size().await? - before)
+    Ok(size(&ours).await? - before)
 }
 
 async fn table_bytes(table: &str) -> Result<u64> {

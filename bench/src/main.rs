@@ -7,6 +7,7 @@ mod backend;
 mod chart;
 mod data;
 mod footprint;
+mod migration;
 mod peers;
 mod report;
 mod rounds;
@@ -48,6 +49,7 @@ enum Part {
     Workloads,
     Growth,
     Footprint,
+    Migration,
 }
 
 /// How much to measure.
@@ -89,6 +91,9 @@ async fn main() -> Result<()> {
         if parts.contains(&Part::Footprint) {
             report.footprints.push(footprint::measure(backend).await?);
         }
+    }
+    if parts.contains(&Part::Migration) {
+        report.migration = migration::measure(plan).await?;
     }
     if let Some(file) = chart {
         chart::draw(&report.ratios, &file)?;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     footprint::Footprint,
+    migration::{CALLS, Step},
     rounds::{Comparison, Spread, Summary},
     workloads::Workload,
 };
@@ -17,6 +18,7 @@ pub struct Report {
     /// A store with ten times the keys, as "ours", beside the usual one.
     pub growth: Vec<Comparison>,
     pub footprints: Vec<Footprint>,
+    pub migration: Vec<Step>,
 }
 
 impl Report {
@@ -36,12 +38,17 @@ impl Report {
         let overheads: BTreeMap<_, _> = (self.footprints.iter())
             .map(|each| (each.backend.to_string(), (each.overhead, each.at_ten_times)))
             .collect();
+        let migration: BTreeMap<_, _> = (self.migration.iter())
+            .flat_map(|step| CALLS.iter().zip(&step.calls).map(move |call| (step.name, call)))
+            .map(|(step, (call, summary))| (format!("{step}: {call}"), summary_json(summary)))
+            .collect();
         let all = json!({
             "ratios": ratios,
             "comparisons": details(&self.ratios),
             "workloads": workloads,
             "at_ten_times_the_keys": details(&self.growth),
             "overhead_bytes": overheads,
+            "migration": migration,
         });
         format!("{all:#}")
     }
@@ -60,11 +67,15 @@ impl Report {
             let bytes = |bytes: Option<f64>| bytes.map(|b| format!("{b:.0}")).unwrap_or_default();
             vec![each.backend.to_string(), bytes(Some(each.overhead)), bytes(each.at_ten_times)]
         });
+        let migration = self.migration.iter().map(|step| {
+            [step.name.to_owned()].into_iter().chain(step.calls.iter().map(summary)).collect()
+        });
         let tables = [
             table(&["Name", "Ratio", "Target", "Ours", "Peer"], ratios),
             self.workload_table(),
             table(&["Call", "100,000 keys", "1,000,000 keys", "Ratio"], growth),
             table(&["Backend", "Overhead at 100,000 keys", "At 1,000,000"], footprints),
+            table(&[&["Stage"][..], &CALLS].concat(), migration),
         ];
         tables.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
     }

@@ -7,7 +7,7 @@ use rand_distr::Zipf;
 
 use crate::{
     Plan,
-    backend::{Backend, Ours},
+    backend::{self, Backend, Ours},
     contender::{Contender, Load},
     data::{KEYS, TTL, expect_hit, key, large_value, value},
     rounds::{Comparison, Summary},
@@ -33,11 +33,7 @@ pub async fn run(ours: &Ours, plan: Plan) -> Result<Vec<Workload>> {
     let slow = Load { timed_one_in: 1, ..load };
     let (one, few) = (slow.with_tasks(1), slow.with_tasks(load.tasks.min(4)));
     let (large, large_load) = (ours.root.namespace("large")?, Load { keys: LARGE_KEYS, ..few });
-    let stale_get = |load| {
-        contender!(load, [bag], |task| {
-            expect_hit(bag.get_stale_ok(key(task.pick())).await?.map(|found| found.len()))?
-        })
-    };
+    let stale_get = |load| backend::get(&bag.with_stale_reads(), load);
     let cas = contender!(load, [bag], |task| {
         let at = task.pick();
         if let Some(entry) = bag.entry(key(at)).await? {

@@ -5,44 +5,49 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use kvbag_core::store::Address;
 
 /// Up to here, copying a value costs less than sharing it between cores.
 const LONGEST_COPIED: usize = 512;
 
-pub(crate) struct Record {
-    bytes: Arc<[u8]>,
-    key_len: usize,
-}
+/// The length of the key (2), the key and the value.
+pub(crate) struct Record(Arc<[u8]>);
 
 impl Record {
     #[inline]
     pub(crate) fn new(address: Address<'_>, value: &[u8]) -> Self {
         let key_len = address.encoded_len();
-        let mut bytes = bytemuck::allocation::zeroed_arc_slice(key_len + value.len());
-        let (mut key, rest) = Arc::make_mut(&mut bytes).split_at_mut(key_len);
-        address.encode_to(&mut key);
+        let mut bytes = bytemuck::allocation::zeroed_arc_slice(2 + key_len + value.len());
+        let mut rest = Arc::make_mut(&mut bytes);
+        // The limits on names keep an address near 2 KiB at most.
+        rest.put_u16_le(key_len as u16);
+        address.encode_to(&mut rest);
         rest.copy_from_slice(value);
-        Self { bytes, key_len }
+        Self(bytes)
     }
 
     /// The canonical encoding of the address.
     #[inline]
     pub(crate) fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len]
+        &self.0[2..self.value_start()]
     }
 
     #[inline]
     pub(crate) fn value(&self) -> Bytes {
         if self.value_len() <= LONGEST_COPIED {
-            return Bytes::copy_from_slice(&self.bytes[self.key_len..]);
+            return Bytes::copy_from_slice(&self.0[self.value_start()..]);
         }
-        Bytes::from_owner(Arc::clone(&self.bytes)).split_off(self.key_len)
+        Bytes::from_owner(Arc::clone(&self.0)).split_off(self.value_start())
     }
 
     #[inline]
     pub(crate) fn value_len(&self) -> usize {
-        self.bytes.len() - self.key_len
+        self.0.len() - self.value_start()
+    }
+
+    #[inline]
+    fn value_start(&self) -> usize {
+        2 + usize::from(u16::from_le_bytes([self.0[0], self.0[1]]))
     }
 }

@@ -13,6 +13,8 @@ use crate::{ledger::Place, record::Record};
 
 const SHARDS: usize = 64;
 
+/// One cache line.
+#[repr(align(64))]
 pub(crate) struct Slot {
     pub(crate) record: Record,
     pub(crate) stamp: Stamp,

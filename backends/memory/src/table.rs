@@ -14,7 +14,7 @@ use std::{
 use kvbag_core::{
     Clock, Entry, Error, ErrorKind, Result,
     store::{
-        Address, Deadline,
+        Address,
         rules::{Effect, Ruling},
     },
 };
@@ -55,8 +55,7 @@ impl Table {
         let Some(slot) = slots.get(hash, address) else {
             return self.expect_open().map(|()| None);
         };
-        let is_live = slot.stamp.deadline() == Deadline::NEVER || slot.is_live(self.clock.now());
-        Ok(is_live.then(|| slot.entry()))
+        Ok((!self.clock.has_reached(slot.stamp.deadline())).then(|| slot.entry()))
     }
 
     /// Carries out `rule` atomically. It may be asked more than once.

@@ -12,7 +12,7 @@ use std::{
 use kvbag_core::{
     Clock, Entry, ErrorKind, Result,
     store::{
-        Address, Deadline, Usage,
+        Address, Usage,
         rules::{Effect, Ruling},
     },
 };
@@ -115,8 +115,8 @@ impl Cache {
     pub(crate) fn get(&self, address: Address<'_>) -> Result<Option<Entry>> {
         let found = self.moka.get(&Lookup { hash: self.hasher.hash_one(address), address });
         match found.as_ref().map(Entry::deadline) {
-            None | Some(Deadline::NEVER) => Ok(found),
-            Some(deadline) if !deadline.has_passed(self.clock.now()) => Ok(found),
+            None => Ok(None),
+            Some(deadline) if !self.clock.has_reached(deadline) => Ok(found),
             // A write that saw the entry alive may be about to extend it, so wait for the key.
             Some(_) => self.apply(address, |live, _| Ok((Effect::Leave, live.cloned()))),
         }

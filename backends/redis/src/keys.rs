@@ -28,12 +28,18 @@ impl Keys {
     }
 
     pub(crate) fn record(&self, address: Address<'_>) -> Vec<u8> {
-        let encoded = address.encode();
-        let tagged = match address.space() {
-            Space::Group(_) => &encoded[..encoded.len() - address.name().len()],
-            Space::Keys | Space::Locks => &encoded,
+        let untagged = match address.space() {
+            Space::Group(_) => address.name().len(),
+            Space::Keys | Space::Locks => 0,
         };
-        self.key(Kind::Record, tagged, &encoded)
+        let start = self.prefix.len() + TAG_LEN + 1;
+        let mut key = Vec::with_capacity(start + address.encoded_len());
+        key.extend_from_slice(self.prefix.as_bytes());
+        key.resize(start, 0);
+        address.encode_to(&mut key);
+        let middle = middle(Kind::Record, &key[start..key.len() - untagged]);
+        key[self.prefix.len()..start].copy_from_slice(&middle);
+        key
     }
 
     /// One of a group's sorted sets, or what the keys of its records start with.
@@ -44,10 +50,7 @@ impl Keys {
     }
 
     fn key(&self, kind: Kind, tagged: &[u8], encoded: &[u8]) -> Vec<u8> {
-        let crc = crc16::State::<crc16::XMODEM>::calculate(tagged);
-        let digit = |shift: u8| b"0123456789abcdef"[usize::from(crc >> shift & 15)];
-        let middle = [b'{', digit(12), digit(8), digit(4), digit(0), b'}', kind as u8];
-        [self.prefix.as_bytes(), &middle, encoded].concat()
+        [self.prefix.as_bytes(), &middle(kind, tagged), encoded].concat()
     }
 
     /// The `SCAN` pattern for the keys of a kind whose encoding starts with `start`.
@@ -81,6 +84,13 @@ impl Keys {
     fn encoding_in<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
         key.get(self.prefix.len() + TAG_LEN + 1..)
     }
+}
+
+/// What lies between the prefix and the encoding.
+fn middle(kind: Kind, tagged: &[u8]) -> [u8; TAG_LEN + 1] {
+    let crc = crc16::State::<crc16::XMODEM>::calculate(tagged);
+    let digit = |shift: u8| b"0123456789abcdef"[usize::from(crc >> shift & 15)];
+    [b'{', digit(12), digit(8), digit(4), digit(0), b'}', kind as u8]
 }
 
 fn literal(text: &[u8]) -> Vec<u8> {

@@ -6,7 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use kvbag_core::{Clock, Entry, Error, ErrorKind, Result, store::Deadline};
+use kvbag_core::{Clock, Entry, Error, ErrorKind, Result};
 use parking_lot::RwLock;
 use rocksdb::{DB, Options, ReadOptions, ReadTier};
 
@@ -75,7 +75,7 @@ impl Engine {
         let Some(stored) = stored else { return Ok(Reading::Final(None)) };
         let record = Record::decode(stored)?;
         let deadline = record.stamp.deadline();
-        Ok(if deadline == Deadline::NEVER || !deadline.has_passed(self.clock.now()) {
+        Ok(if !self.clock.has_reached(deadline) {
             Reading::Final(Some(record.to_entry()))
         } else if deadline.has_passed(horizon) {
             Reading::Final(None)

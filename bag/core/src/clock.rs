@@ -6,11 +6,18 @@ use std::{
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+use crate::store::Deadline;
+
 /// The time by which an embedded backend expires entries and leases.
 #[async_trait]
 pub trait Clock: fmt::Debug + Send + Sync + 'static {
     /// The current time.
     fn now(&self) -> SystemTime;
+
+    /// Whether [`now`](Self::now) has reached `deadline`. A clock may have a cheaper way to tell.
+    fn has_reached(&self, deadline: Deadline) -> bool {
+        deadline != Deadline::NEVER && deadline.has_passed(self.now())
+    }
 
     /// Returns once this clock has reached `time`.
     async fn sleep_until(&self, time: SystemTime) {
@@ -26,6 +33,16 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> SystemTime {
         SystemTime::now()
+    }
+
+    /// The exact time stalls the processor until its loads are done. That of the kernel's last
+    /// tick, a few milliseconds ago, does not, and settles any deadline that is seconds away.
+    #[cfg(target_os = "linux")]
+    fn has_reached(&self, deadline: Deadline) -> bool {
+        const MARGIN_SECS: i64 = 10;
+        let last_tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        let is_far = deadline.unix_millis() as i64 / 1000 - MARGIN_SECS > last_tick.tv_sec;
+        !is_far && deadline.has_passed(self.now())
     }
 }
 

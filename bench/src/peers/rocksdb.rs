@@ -39,6 +39,8 @@ pub async fn compare(ours: &Ours, plan: Plan) -> Result<Vec<Comparison>> {
     let (load, directory) = (ours.load, scratch_directory()?);
     let db = open(&directory.path().join("raw"))?;
     (0..load.keys).try_for_each(|at| db.put(key(at), value(at)))?;
+    // Ours has been reopened, so both stores have their data in tables.
+    db.flush()?;
     // Two tasks that never wait are two threads.
     let raw_get = contender!(load.with_tasks(2), [db], |task| get(&db, task.pick())?);
     let raw_set = contender!(load.with_tasks(2), [db], |task| {

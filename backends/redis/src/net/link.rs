@@ -1,16 +1,23 @@
 //! One connection, from the handshake to its end.
 
-use std::{collections::HashMap, io, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use kvbag_core::{Error, ErrorKind, Result, Version, store::Endpoint};
 use redis::{
-    AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, Value, aio::MultiplexedConnection,
+    AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisResult, Value,
+    aio::MultiplexedConnection,
 };
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     task::JoinHandle,
+    time::{Instant, error::Elapsed, timeout_at},
 };
 use tokio_rustls::TlsConnector;
 
@@ -47,6 +54,10 @@ pub(crate) struct Link {
     connection: MultiplexedConnection,
     driver: JoinHandle<()>,
     run_id: String,
+    server: Endpoint,
+    timeout: Duration,
+    /// A call went unanswered. Those under way keep the link until they end.
+    is_retired: AtomicBool,
 }
 
 impl Link {
@@ -58,15 +69,16 @@ impl Link {
             Some(tls) => {
                 let name = ServerName::try_from(server.host().to_owned())
                     .map_err(|_| misconfigured(server, "has no name that TLS can check"))?;
-                Self::over(tls.connect(name, tcp).await.map_err(unreachable)?).await
+                let tls = tls.connect(name, tcp).await.map_err(unreachable)?;
+                Self::over(tls, server, dialer).await
             }
-            None => Self::over(tcp).await,
+            None => Self::over(tcp, server, dialer).await,
         };
         let mut link = link.map_err(|failure| failure.into_error(server, Access::Read))?;
         link.log_in(server, dialer).await?;
         link.check_role(server, dialer).await?;
         if dialer.database != 0 {
-            let selected = link.send(redis::cmd("SELECT").arg(dialer.database)).await;
+            let selected = link.greet(redis::cmd("SELECT").arg(dialer.database)).await;
             selected.map_err(|failure| rejected(server, dialer, "the database", failure))?;
         }
         link.run_id = link.read_run_id(server).await?;
@@ -75,6 +87,8 @@ impl Link {
 
     async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        server: &Endpoint,
+        dialer: &Dialer,
     ) -> Result<Self, Failure> {
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new()
@@ -82,21 +96,28 @@ impl Link {
             .set_pipeline_buffer_size(QUEUE_LEN);
         let opened = MultiplexedConnection::new_with_config(&info, stream, config).await;
         let (connection, driver) = opened.map_err(|error| Failure::disconnected(&error))?;
-        Ok(Self { connection, driver: tokio::spawn(driver), run_id: String::new() })
+        Ok(Self {
+            connection,
+            driver: tokio::spawn(driver),
+            run_id: String::new(),
+            server: server.clone(),
+            timeout: dialer.timeout,
+            is_retired: AtomicBool::new(false),
+        })
     }
 
     async fn log_in(&self, server: &Endpoint, dialer: &Dialer) -> Result<()> {
         let Login { user, password } = &dialer.login;
         if user.is_some() || password.is_some() {
             let password = password.as_ref().map_or("", |password| password.expose());
-            let sent = self.send(redis::cmd("AUTH").arg(user).arg(password)).await;
+            let sent = self.greet(redis::cmd("AUTH").arg(user).arg(password)).await;
             sent.map_err(|failure| rejected(server, dialer, "the user or password", failure))?;
         }
         Ok(())
     }
 
     async fn check_role(&self, server: &Endpoint, dialer: &Dialer) -> Result<()> {
-        let hello = self.send(redis::cmd("HELLO").arg(2)).await;
+        let hello = self.greet(redis::cmd("HELLO").arg(2)).await;
         let hello = hello.map_err(|failure| rejected(server, dialer, "the handshake", failure))?;
         let mut hello: HashMap<String, Value> = read_reply(hello)?;
         let field = |name| hello.remove(name).and_then(|text| read_reply::<String>(text).ok());
@@ -121,7 +142,7 @@ impl Link {
     }
 
     async fn read_run_id(&self, server: &Endpoint) -> Result<String> {
-        let info: String = match self.send(redis::cmd("INFO").arg("server")).await {
+        let info: String = match self.greet(redis::cmd("INFO").arg("server")).await {
             Ok(info) => read_reply(info)?,
             Err(Failure::Refused(_)) => String::new(),
             Err(failure) => return Err(failure.into_error(server, Access::Read)),
@@ -136,19 +157,46 @@ impl Link {
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.driver.is_finished()
+        !self.is_retired.load(Ordering::Acquire) && !self.driver.is_finished()
     }
 
-    pub(super) async fn send(&self, command: &Cmd) -> Result<Value, Failure> {
+    pub(super) fn server(&self) -> &Endpoint {
+        &self.server
+    }
+
+    /// A step of the handshake, which has one timeout as a whole.
+    async fn greet(&self, command: &Cmd) -> Result<Value, Failure> {
         let reply = self.connection.clone().send_packed_command(command).await;
-        accepted(reply.map_err(|error| Failure::disconnected(&error))?)
+        accepted(self.answered(Ok(reply))?)
+    }
+
+    /// The timeout counts from `began`.
+    pub(super) async fn send(&self, command: &Cmd, began: Instant) -> Result<Value, Failure> {
+        let mut connection = self.connection.clone();
+        let reply = timeout_at(began + self.timeout, connection.send_packed_command(command)).await;
+        accepted(self.answered(reply)?)
     }
 
     /// Gives a reply for each command, refusals among them.
-    pub(super) async fn send_all(&self, pipeline: &Pipeline) -> Result<Vec<Value>, Failure> {
-        let replies =
-            self.connection.clone().send_packed_commands(pipeline, 0, pipeline.len()).await;
-        replies.map_err(|error| Failure::disconnected(&error))
+    pub(super) async fn send_all(
+        &self,
+        pipeline: &Pipeline,
+        began: Instant,
+    ) -> Result<Vec<Value>, Failure> {
+        let mut connection = self.connection.clone();
+        let replies = connection.send_packed_commands(pipeline, 0, pipeline.len());
+        self.answered(timeout_at(began + self.timeout, replies).await)
+    }
+
+    fn answered<T>(&self, reply: Result<RedisResult<T>, Elapsed>) -> Result<T, Failure> {
+        let failure = match reply {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => Failure::disconnected(&error),
+            Err(_) => Failure::Unanswered(format!("did not answer within {:?}", self.timeout)),
+        };
+        tracing::debug!(server = %self.server, "dropping a connection that left a call unanswered");
+        self.is_retired.store(true, Ordering::Release);
+        Err(failure)
     }
 }
 

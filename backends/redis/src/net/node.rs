@@ -7,7 +7,7 @@ use futures::{
 use kvbag_core::{Error, ErrorKind, Result, store::Endpoint};
 use parking_lot::Mutex;
 use redis::{Cmd, Pipeline, Value};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Access, Failure,
@@ -58,32 +58,25 @@ impl Node {
 
     /// Like [`ask`](Self::ask), and tells which connection the answer came by.
     pub(crate) async fn ask_with_link(&self, command: &Cmd) -> Result<(Value, Arc<Link>)> {
-        let answer = self.exchange(|link| async move { Ok((link.send(command).await?, link)) });
-        answer.await.map_err(|failure| failure.into_error(&self.endpoint, Access::Read))
+        let (began, link) = (Instant::now(), self.link().await?);
+        let answer = link.send(command, began).await;
+        Ok((answer.map_err(|failure| failure.into_error(&self.endpoint, Access::Read))?, link))
     }
 
     pub(crate) async fn send(&self, command: &Cmd) -> Result<Value, Failure> {
-        self.exchange(|link| async move { link.send(command).await }).await
+        let began = Instant::now();
+        self.link().await.map_err(Failure::Unsent)?.send(command, began).await
     }
 
     pub(super) async fn send_all(&self, pipeline: &Pipeline) -> Result<Vec<Value>, Failure> {
-        self.exchange(|link| async move { link.send_all(pipeline).await }).await
+        let began = Instant::now();
+        self.link().await.map_err(Failure::Unsent)?.send_all(pipeline, began).await
     }
 
-    async fn exchange<T, F: Future<Output = Result<T, Failure>>>(
-        &self,
-        talk: impl FnOnce(Arc<Link>) -> F,
-    ) -> Result<T, Failure> {
-        let deadline = Instant::now() + self.dialer.timeout;
-        let link = self.link().await.map_err(Failure::Unsent)?;
-        let answer = timeout_at(deadline, talk(link.clone())).await.unwrap_or_else(|_| {
-            Err(Failure::Unanswered(format!("did not answer within {:?}", self.dialer.timeout)))
-        });
-        if let Err(Failure::Unanswered(what)) = &answer {
-            tracing::debug!(server = %self.endpoint, "dropping a connection: Redis {what}");
-            self.retire(&link);
-        }
-        answer
+    /// The connection, if there is one to use at once.
+    pub(super) fn open_link(&self) -> Option<Arc<Link>> {
+        let State::Dialed { dialing, .. } = &*self.state.lock() else { return None };
+        dialing.peek()?.as_ref().ok().filter(|link| link.is_open()).cloned()
     }
 
     /// Callers that arrive during an attempt to connect share its outcome. Once one has timed out
@@ -129,16 +122,6 @@ impl Node {
         // Finished even if every caller gives up, or the next would inherit a spent timeout.
         tokio::spawn(dialing.clone());
         dialing
-    }
-
-    /// Calls under way keep the link until they end.
-    fn retire(&self, link: &Arc<Link>) {
-        let mut state = self.state.lock();
-        if let State::Dialed { dialing, .. } = &*state
-            && matches!(dialing.peek(), Some(Ok(current)) if Arc::ptr_eq(current, link))
-        {
-            *state = State::Idle;
-        }
     }
 
     /// Makes the next call look the host name up again.

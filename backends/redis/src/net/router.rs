@@ -20,7 +20,7 @@ use super::{
     discovery::discover,
     failure::accepted,
     layout::read_redirect,
-    link::{Dialer, Role},
+    link::{Dialer, Link, Role},
     node::closed,
     request::Form,
     tls,
@@ -110,16 +110,38 @@ impl Router {
         node.clone()
     }
 
+    /// All but the usual course is boxed, which keeps every call's future small.
+    pub(crate) async fn send(&self, request: &Request) -> Result<Value> {
+        let began = Instant::now();
+        let Some(link) = self.open_link(request.slot) else {
+            return Box::pin(self.connect_and_send(request, began)).await;
+        };
+        let failure = match link.send(&request.command, began).await {
+            Ok(reply) => return Ok(reply),
+            Err(failure) => failure,
+        };
+        Box::pin(self.recover(request, self.node_at(link.server().clone()), failure, began)).await
+    }
+
+    fn open_link(&self, slot: Slot) -> Option<Arc<Link>> {
+        let layout = self.layout.read();
+        layout.primaries[layout.owner(slot)].open_link()
+    }
+
+    async fn connect_and_send(&self, request: &Request, began: Instant) -> Result<Value> {
+        let node = self.owner(request.slot);
+        match node.send(&request.command).await {
+            Ok(reply) => Ok(reply),
+            Err(failure) => self.recover(request, node, failure, began).await,
+        }
+    }
+
     pub(crate) async fn run<T>(
         &self,
         operation: Operation<impl FnOnce(Value) -> Result<T>>,
     ) -> Result<T> {
-        let Operation { request, finish } = operation;
-        let (node, began) = (self.owner(request.slot), Instant::now());
-        finish(match node.send(&request.command).await {
-            Ok(reply) => reply,
-            Err(failure) => Box::pin(self.recover(&request, node, failure, began)).await?,
-        })
+        let reply = self.send(&operation.request).await?;
+        (operation.finish)(reply)
     }
 
     /// Sends a request again for as long as each failure proves that it has not run, another

@@ -134,7 +134,8 @@ impl<'a> Address<'a> {
         parse().ok_or_else(|| ErrorKind::Corrupt.because("a stored key is not a kvbag address"))
     }
 
-    #[inline]
+    /// Inlined, the parts' lengths are known and their copies and comparisons need no call.
+    #[inline(always)]
     fn for_each_part(&self, mut visit: impl FnMut(&[u8])) {
         visit_namespace(self.namespace, &mut visit);
         visit_space(self.space, &mut visit);
@@ -142,13 +143,13 @@ impl<'a> Address<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn visit_namespace(namespace: &str, visit: &mut impl FnMut(&[u8])) {
     visit(&[u8::try_from(namespace.len()).unwrap_or(u8::MAX)]);
     visit(namespace.as_bytes());
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn visit_space(space: Space<'_>, visit: &mut impl FnMut(&[u8])) {
     match space {
         Space::Keys => visit(&[Space::KEYS]),
