@@ -123,7 +123,7 @@ impl Cutting<'_> {
         let protocol = &self.migrator.protocol;
         // The margin is for clocks that run at different rates.
         sleep(TRUST + TRUST / 10).await;
-        self.await_quiet(&held.record).await?;
+        self.await_quiet(held).await?;
 
         self.report(Stage::Freezing);
         let began = Instant::now();
@@ -136,9 +136,9 @@ impl Cutting<'_> {
     }
 
     /// Returns when the early set is empty, as it then stays, and no late mark seems stuck.
-    async fn await_quiet(&self, state: &State) -> Result<()> {
+    async fn await_quiet(&self, closing: &Stored<State>) -> Result<()> {
         loop {
-            let backlog = self.migrator.sweep(state).await?;
+            let backlog = self.migrator.sweep(&closing.record).await?;
             if backlog.early == 0 && backlog.lapsed == 0 && backlog.oldest < STUCK {
                 return Ok(());
             }
@@ -149,6 +149,10 @@ impl Cutting<'_> {
                 ));
             }
             sleep(SWEEP_PAUSE).await;
+            match self.migrator.protocol.watch.refresh().await? {
+                View::Moving(now) if now.version == closing.version => {}
+                _ => return Err(overtaken()),
+            }
         }
     }
 

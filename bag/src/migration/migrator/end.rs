@@ -7,7 +7,7 @@ use kvbag_core::{Condition, Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
 use super::Migrator;
-use crate::migration::protocol::{MarkSet, State, Step, TRUST, View};
+use crate::migration::protocol::{Checkpoint, MarkSet, Receipt, State, Step, TRUST, View};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -22,7 +22,15 @@ impl Migrator {
         let clear_up = async {
             sleep(TRUST).await;
             self.remove_marks(lease).await?;
-            self.protocol.journal.witness.clear().await
+            let witness = &self.protocol.journal.witness;
+            let _ = witness.remove::<Checkpoint>(Condition::Always).await?;
+            match witness.read::<Receipt>().await? {
+                // The receipt of a cut stays, whatever the source has forgotten.
+                Some(receipt) if !receipt.record.is_cut => {
+                    witness.remove::<Receipt>(Condition::IfVersion(receipt.version)).await.map(drop)
+                }
+                _ => Ok(()),
+            }
         };
         clear_up.await.map_err(|error: Error| {
             let cause = error.message();

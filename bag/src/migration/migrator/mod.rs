@@ -25,7 +25,7 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 /// [`Migrating`](super::Migrating).
 ///
 /// All that it knows is in the stores. It may be dropped or killed at any point, and another goes
-/// on from there; two at once only duplicate work. It closes neither store.
+/// on from there; two at once are safe, but slower. It closes neither store.
 ///
 /// ```no_run
 /// # use std::num::NonZeroU32;

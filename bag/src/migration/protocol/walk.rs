@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Encoded, RESERVED_NAMESPACE, is_reserved};
 
 /// A listing of namespaces repeats itself, so they are taken in order, this many for each listing.
-const NAMESPACES_AT_ONCE: usize = 4096;
+const NAMESPACES_AT_ONCE: usize = if cfg!(test) { 4 } else { 4096 };
 
 /// A page of groups is part of the position.
 const GROUPS_AT_ONCE: usize = 64;
@@ -219,4 +219,47 @@ pub(crate) async fn is_empty(store: &Arc<dyn KeyValueStore>) -> Result<bool> {
     let mut walk = Walk::new(store, Position::default(), ScanOptions::default().limit());
     while walk.batch.is_empty() && walk.step().await? {}
     Ok(walk.batch.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use kvbag_core::store::{Deadline, Expiry, PutOptions};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_address_is_visited_however_often_the_walk_is_resumed() -> Result<()> {
+        let (store, mut stored) = (crate::open_store("memory://").await?, Vec::new());
+        for namespace in (0..11).map(|n| "n".repeat(n)) {
+            let groups: Vec<_> = (0..if namespace == "n" { 150 } else { 1 }).map(|n| [n]).collect();
+            let groups = groups.iter().map(|group| Space::Group(group));
+            for space in groups.chain([Space::Keys, Space::Locks]) {
+                for name in 0..7 {
+                    let name = [name];
+                    let address = Address::new(&namespace, space, &name)?;
+                    let forever = PutOptions::new(Expiry::at(Deadline::NEVER));
+                    let _ = store.put(address, b"", &forever).await?;
+                    stored.push(address.encode());
+                }
+            }
+        }
+        stored.sort();
+        for is_resumed in [false, true] {
+            let (mut walk, mut visited) = (Walk::new(&store, Position::default(), 5), Vec::new());
+            while let batch @ [_, ..] = &walk.next_batch().await?[..] {
+                assert!(batch.len() < 10 && walk.ahead.len() <= NAMESPACES_AT_ONCE);
+                visited.extend_from_slice(batch);
+                if is_resumed {
+                    walk = Walk::new(&store, walk.position().clone(), 5);
+                }
+            }
+            visited.sort();
+            // A resumed walk has forgotten which groups the page before named.
+            if is_resumed {
+                visited.dedup();
+            }
+            assert_eq!(visited, stored);
+        }
+        Ok(())
+    }
 }

@@ -1,0 +1,266 @@
+//! What happens around the moment of the cut.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kvbag::{
+    Bag, ErrorKind, LockOptions, Ttl,
+    migration::{Migrating, Phase, Stage},
+    store::ScanOptions,
+    testing::Fault,
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    network::Mishap,
+    snapshot,
+    world::{HOUR, LEASE, World, app_in, expect_error, expect_value},
+};
+
+simulated![
+    values_groups_locks_cells_and_deadlines_are_carried,
+    an_abandoned_freeze_lapses_within_two_seconds_and_never_stops_reads,
+    a_slow_write_makes_the_freeze_end_and_is_not_lost,
+    a_write_that_lands_late_is_waited_for,
+    a_copy_that_lands_late_does_not_bring_a_deleted_key_back,
+    an_older_copy_cannot_undo_a_newer_one,
+    a_write_stalled_across_the_cut_is_not_acknowledged,
+    a_write_stalled_past_its_lease_is_copied_if_there_was_no_cut,
+    a_write_that_began_before_the_migration_is_not_missed,
+    a_cancelled_write_does_not_hold_off_the_cut,
+    writes_in_doubt_without_end_make_the_cut_give_up,
+    scans_go_on_across_the_cut,
+    the_source_may_go_away_after_the_cut,
+];
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn ready(keys: usize) -> Result<World> {
+    let world = World::new(0).await?;
+    world.fill(keys).await?;
+    world.migrator()?.backfill().await?;
+    Ok(world)
+}
+
+async fn values_groups_locks_cells_and_deadlines_are_carried() -> Result<()> {
+    let world = World::new(0).await?;
+    let app = world.app().await?;
+    let version = app.set(b"\0\xff", "", HOUR).await?;
+    app.set("brief", "v", SECOND * 30).await?;
+    app.group("g")?.set("m", "v", Ttl::Forever).await?;
+    let lock = app.lock("job", LockOptions::default().with_ttl(SECOND * 5)).await?;
+    ensure!(app.fenced_cell("job")?.set(lock.token(), "v").await?.is_applied());
+    let before = snapshot::data(&*world.source).await?;
+
+    world.finish().await?;
+    ensure!(snapshot::data(&*world.target).await?.keys().eq(before.keys()));
+    ensure!(app.cas(b"\0\xff", version, "x", HOUR).await?.is_conflict());
+    sleep(SECOND * 30).await;
+    expect_value(&app, "brief", None).await?;
+    let moved = app_in(&world.target)?;
+    ensure!(moved.try_lock("job", LockOptions::default()).await?.is_none());
+    let token = lock.token();
+    ensure!(lock.release().await?, "the lock was not renewed across the cut");
+    ensure!(moved.lock("job", LockOptions::default()).await?.token() > token);
+    ensure!(moved.fenced_cell("job")?.set((token.get() - 1).into(), "x").await?.is_conflict());
+    Ok(())
+}
+
+async fn an_abandoned_freeze_lapses_within_two_seconds_and_never_stops_reads() -> Result<()> {
+    let world = ready(1).await?;
+    let (app, doomed) = (world.app().await?, world.process());
+    let (faults, frozen) = (doomed.source.faults.clone(), tokio::sync::watch::Sender::new(false));
+    let mut freezing = frozen.subscribe();
+    let migrator = doomed.migrator()?.on_progress(move |progress| {
+        if progress.stage() == Stage::Freezing {
+            faults.fail_next(Fault::ApplyThenHang);
+            frozen.send_replace(true);
+        }
+    });
+    tokio::spawn(async move { migrator.cut().await });
+    freezing.wait_for(|&is_frozen| is_frozen).await?;
+    let began = Instant::now();
+    sleep(Duration::from_millis(100)).await;
+
+    let write = async { app.set("0", "new", HOUR).await.map(|_| began.elapsed()) };
+    let read = async { app.get("0").await.map(|_| began.elapsed()) };
+    let (written, read) = tokio::try_join!(write, read)?;
+    ensure!(read < SECOND / 2, "a read took until {read:?}");
+    ensure!((SECOND..SECOND * 2).contains(&written), "a write took until {written:?}");
+    ensure!(world.migrator()?.status().await? == Phase::Ready);
+    world.finish().await
+}
+
+async fn a_slow_write_makes_the_freeze_end_and_is_not_lost() -> Result<()> {
+    let world = ready(1).await?;
+    let slow = world.process();
+    let app = slow.app().await?;
+    slow.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 5 / 6));
+    let migrator = world.migrator()?;
+    let write = async {
+        while migrator.status().await? != Phase::Cutting {}
+        sleep(Duration::from_millis(260)).await;
+        app.set("0", "new", HOUR).await
+    };
+    let (cutover, _) = tokio::try_join!(migrator.cut(), write)?;
+    ensure!(cutover.freezes() == 2 && cutover.pause() < SECOND * 2, "{cutover:?}");
+    world.expect_clean_cut()?;
+    expect_value(&app_in(&world.target)?, "0", Some("new")).await
+}
+
+async fn a_write_that_lands_late_is_waited_for() -> Result<()> {
+    let world = ready(1).await?;
+    let process = world.process();
+    let app = process.app().await?;
+    process.source.network.on_next_write_of("0", Mishap::LandLate(LEASE / 2));
+    expect_error(app.set("0", "late", HOUR).await, ErrorKind::Indeterminate, "on its way")?;
+    world.finish().await?;
+    expect_value(&app, "0", Some("late")).await
+}
+
+async fn a_copy_that_lands_late_does_not_bring_a_deleted_key_back() -> Result<()> {
+    let world = ready(0).await?;
+    let process = world.process();
+    let app = process.app().await?;
+    process.target.network.on_next_write_of("k", Mishap::LandLate(LEASE * 3 / 5));
+    app.set("k", "v", HOUR).await?;
+    sleep(SECOND / 5).await;
+    world.app().await?.delete("k").await?;
+    world.migrator()?.cut().await?;
+    sleep(LEASE).await;
+    expect_value(&app, "k", None).await
+}
+
+async fn an_older_copy_cannot_undo_a_newer_one() -> Result<()> {
+    // Each time the second write restores what the target has, so that there seems nothing to do.
+    for (key, restored) in [("0", Some("old")), ("absent", None)] {
+        let world = ready(1).await?;
+        let (slow, other) = (world.process(), world.app().await?);
+        let app = slow.app().await?;
+        let deadline = app.entry("0").await?.and_then(|entry| entry.expires_at());
+        slow.target.network.on_next_write_of(key, Mishap::Stall(SECOND));
+        app.set(key, "overtaken", HOUR).await?;
+        sleep(SECOND / 3).await;
+        match restored {
+            Some(value) => drop(other.set(key, value, deadline.context("no deadline")?).await?),
+            None => drop(other.delete(key).await?),
+        }
+        sleep(SECOND * 2).await;
+        expect_value(&app_in(&world.target)?, key, restored).await?;
+    }
+    Ok(())
+}
+
+async fn a_write_stalled_across_the_cut_is_not_acknowledged() -> Result<()> {
+    let world = ready(1).await?;
+    let stalled = world.process();
+    let (app, migrator) = (stalled.app().await?, world.migrator()?);
+    stalled.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 3));
+    let (written, cut) = tokio::join!(app.set("0", "lost", HOUR), migrator.cut());
+    cut?;
+    expect_error(written, ErrorKind::Indeterminate, "stalled across the cut")
+}
+
+async fn a_write_stalled_past_its_lease_is_copied_if_there_was_no_cut() -> Result<()> {
+    let world = ready(1).await?;
+    let stalled = world.process();
+    let (app, migrator) = (stalled.app().await?, world.migrator()?);
+    stalled.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 3));
+    let sweep = async {
+        sleep(LEASE * 2).await;
+        migrator.backfill().await
+    };
+    tokio::try_join!(app.set("0", "kept", HOUR), sweep)?;
+    world.finish().await?;
+    expect_value(&app, "0", Some("kept")).await
+}
+
+async fn a_write_that_began_before_the_migration_is_not_missed() -> Result<()> {
+    for mishap in [Mishap::Stall(LEASE * 3), Mishap::LandLate(LEASE * 3 / 5)] {
+        let world = World::new(0).await?;
+        world.fill(1).await?;
+        let early = world.process();
+        let (app, migrator) = (early.app().await?, world.migrator()?);
+        early.source.network.on_next_write_of("0", mishap);
+        tokio::join!(app.set("0", "early", HOUR), migrator.backfill()).1?;
+        sleep(LEASE).await;
+        world.finish().await?;
+        expect_value(&app, "0", Some("early")).await?;
+    }
+    Ok(())
+}
+
+async fn a_cancelled_write_does_not_hold_off_the_cut() -> Result<()> {
+    let world = ready(1).await?;
+    let app = world.app().await?;
+    for millis in 0..20 {
+        let _ = timeout(Duration::from_millis(millis), app.increment("n", 1, HOUR)).await;
+    }
+    sleep(SECOND).await;
+    let stored = snapshot::everything(&*world.source).await?;
+    ensure!(!stored.keys().any(|at| at.contains(snapshot::MARKS)), "{stored:?}");
+    world.finish().await
+}
+
+async fn writes_in_doubt_without_end_make_the_cut_give_up() -> Result<()> {
+    let world = ready(1).await?;
+    let flaky = world.process();
+    let (app, migrator) = (flaky.app().await?, world.migrator()?.with_patience(SECOND * 5));
+    flaky.source.network.on_write(|at| (at.name() == b"0").then_some(Mishap::LandLate(SECOND)));
+    let writes = tokio::spawn(async move {
+        while app.set("0", "new", HOUR).await.is_err() {
+            sleep(SECOND / 2).await;
+        }
+    });
+    sleep(SECOND).await;
+    expect_error(migrator.cut().await, ErrorKind::Contention, "in doubt")?;
+    ensure!(migrator.status().await? == Phase::Ready);
+    writes.abort();
+    world.finish().await
+}
+
+async fn scans_go_on_across_the_cut() -> Result<()> {
+    let world = ready(10).await?;
+    let app = world.app().await?;
+    let (group, names) = (app.group("g")?, (0..10).map(|n| n.to_string()).collect::<Vec<_>>());
+    for name in &names {
+        group.set(name, "v", HOUR).await?;
+    }
+    let options = ScanOptions::default().with_limit(3);
+    let (keys, members) = (app.scan_page(&options).await?, group.scan_page(&options).await?);
+    world.finish().await?;
+
+    let mut keys = to_the_end(&app, keys, &options).await?;
+    keys.sort();
+    keys.dedup();
+    ensure!(keys == names, "{keys:?}");
+    let members = to_the_end(&group, members, &options).await?;
+    ensure!(members == names, "{members:?}");
+    Ok(())
+}
+
+async fn to_the_end<S>(
+    bag: &Bag<S>,
+    mut page: kvbag::store::Page,
+    options: &ScanOptions,
+) -> Result<Vec<kvbag::Bytes>> {
+    let mut names = Vec::new();
+    loop {
+        names.extend(page.items().iter().map(|item| item.name().clone()));
+        let Some(next) = page.next().cloned() else { return Ok(names) };
+        page = bag.scan_page(&options.clone().with_cursor(next)).await?;
+    }
+}
+
+async fn the_source_may_go_away_after_the_cut() -> Result<()> {
+    let world = ready(1).await?;
+    let cut_off = world.process();
+    let app = cut_off.app().await?;
+    cut_off.source.faults.fail_all(Fault::UNAVAILABLE);
+    world.finish().await?;
+    app.set("0", "new", HOUR).await?;
+
+    let restarted = Migrating::open(world.empty_store().await?, world.target.clone()).await?;
+    ensure!(restarted.is_cut());
+    expect_value(&Bag::new(restarted).namespace("app")?, "0", Some("new")).await
+}

@@ -1,0 +1,143 @@
+//! The import from a plain Redis.
+
+use libtest_mimic::Trial;
+
+#[cfg(not(feature = "redis"))]
+pub(crate) fn trials() -> Vec<Trial> {
+    let lacking = Some("the feature redis is off".to_owned());
+    vec![crate::in_real_time("import", lacking, || Box::pin(async { anyhow::bail!("not built") }))]
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn trials() -> Vec<Trial> {
+    macro_rules! each {
+        ($($case:ident),*) => {
+            vec![$(crate::in_real_time(concat!("import::", stringify!($case)), None, || {
+                Box::pin(cases::$case())
+            })),*]
+        };
+    }
+    each![
+        strings_come_with_their_ttls_and_the_rest_is_reported,
+        a_policy_and_a_prefix_refuse_what_does_not_fit,
+        an_import_resumes_and_rides_out_failures,
+        a_server_can_be_imported_into_itself
+    ]
+}
+
+#[cfg(feature = "redis")]
+mod cases {
+    use std::{
+        num::NonZeroU32,
+        sync::Arc,
+        time::{Duration, Instant, UNIX_EPOCH},
+    };
+
+    use anyhow::{Context, Result, ensure};
+    use kvbag::{
+        Bag, ErrorKind, Policy,
+        migration::{Import, ImportReport},
+        redis::{PlainReader, RedisConfig},
+        testing::{Fault, Faulty},
+    };
+    use kvbag_testbed::Servers;
+    use parking_lot::Mutex;
+
+    use crate::{
+        plain_redis::send,
+        world::{HOUR, expect_error, expect_value},
+    };
+
+    async fn redis_with(strings: usize, more: &[&str]) -> Result<Servers> {
+        let redis = Servers::start("redis").await?;
+        let strings = (0..strings).map(|n| format!("SET s:{n} v{n}"));
+        send(&redis, &strings.chain(more.iter().map(|&it| it.into())).collect::<Vec<_>>()).await?;
+        Ok(redis)
+    }
+
+    async fn import(redis: &Servers, bag: &Bag) -> Result<Import> {
+        let reader = PlainReader::open(RedisConfig::from_url(&redis.url().parse()?)?).await?;
+        Ok(Import::new(reader, bag.clone()))
+    }
+
+    fn counts(report: &ImportReport) -> [u64; 4] {
+        [report.imported(), report.existing(), report.other_types(), report.refused()]
+    }
+
+    pub(super) async fn strings_come_with_their_ttls_and_the_rest_is_reported() -> Result<()> {
+        let deadline =
+            Duration::from_millis(u64::try_from((UNIX_EPOCH.elapsed()? + HOUR).as_millis())?);
+        let more = [
+            &format!(r#"SET "s:\xff\x00" "\x00" PXAT {}"#, deadline.as_millis()),
+            r#"HSET "s:hash\x1b[2J" field value"#,
+            "RPUSH s:list item",
+            "SETRANGE s:large 5000000 x",
+            &format!("SET s:{} v", "k".repeat(2000)),
+            "SET unmatched v",
+        ];
+        let redis = redis_with(500, &more).await?;
+        let bag = kvbag::open("memory://").await?.namespace("app")?;
+        bag.set("s:7", "newer", HOUR).await?;
+        let import = import(&redis, &bag).await?.with_pattern("s:*");
+
+        let rehearsal = import.dry_run().await?;
+        ensure!(bag.keys().into_vec().await?.len() == 1);
+        let report = import.run().await?;
+        ensure!(counts(&report) == [500, 1, 2, 2] && report.cursor().is_none(), "{report:?}");
+        ensure!((counts(&rehearsal), rehearsal.bytes()) == (counts(&report), report.bytes()));
+        ensure!(report.samples().contains(&r#""s:hash\x1b[2J": it is not a string"#.to_owned()));
+        ensure!(report.samples().iter().all(|sample| sample.len() < 300), "{report:?}");
+
+        let timed = bag.entry(b"s:\xff\0").await?.context("a binary key is missing")?;
+        ensure!(timed.value() == "\0" && timed.expires_at() == Some(UNIX_EPOCH + deadline));
+        ensure!(bag.entry("s:499").await?.is_some_and(|entry| entry.expires_at().is_none()));
+        expect_value(&bag, "unmatched", None).await?;
+        expect_value(&bag, "s:7", Some("newer")).await?;
+        ensure!(counts(&import.overwriting().run().await?) == [501, 0, 2, 2]);
+        expect_value(&bag, "s:7", Some("v7")).await?;
+        ensure!(send(&redis, &["DBSIZE".into()]).await?.starts_with(":506\r\n"));
+        Ok(())
+    }
+
+    pub(super) async fn a_policy_and_a_prefix_refuse_what_does_not_fit() -> Result<()> {
+        let redis = redis_with(1, &["SET s:long v EX 7200", "SET 0 rival", "SET s: empty"]).await?;
+        let bag = kvbag::open("memory://").await?.with_policy(Policy::new().with_max_ttl(HOUR))?;
+        let import = import(&redis, &bag).await?.stripping_prefix("s:");
+        ensure!(counts(&import.dry_run().await?) == [1, 0, 0, 3]);
+        ensure!(counts(&import.run().await?) == [1, 0, 0, 3]);
+        let entry = bag.entry("0").await?.context("nothing was imported")?;
+        ensure!(entry.value() == "v0" && entry.expires_at().is_some(), "{entry:?}");
+        Ok(())
+    }
+
+    pub(super) async fn an_import_resumes_and_rides_out_failures() -> Result<()> {
+        let redis = redis_with(600, &[]).await?;
+        let faulty = Faulty::new(kvbag::open_store("memory://").await?);
+        let (bag, last) = (Bag::new(faulty.clone()), Arc::new(Mutex::new(ImportReport::default())));
+        let (saved, faults) = (Arc::clone(&last), faulty.clone());
+        let first = import(&redis, &bag).await?.on_progress(move |report| {
+            *saved.lock() = report.clone();
+            faults.fail_all(Fault::FailBefore(ErrorKind::Full));
+        });
+        expect_error(first.run().await, ErrorKind::Full, "injected")?;
+
+        let last = last.lock().clone();
+        let (rest, rate) = (600 - last.imported(), NonZeroU32::try_from(1000)?);
+        let cursor = last.cursor().context("no cursor")?.to_string().parse()?;
+        let second = import(&redis, &bag).await?.resuming_at(cursor).with_rate(rate);
+        faulty.fail_next(Fault::UNAVAILABLE);
+        let began = Instant::now();
+        ensure!(counts(&second.run().await?) == [rest, 0, 0, 0]);
+        ensure!(began.elapsed() >= Duration::from_millis(rest), "the rate was exceeded");
+        ensure!(bag.keys().into_vec().await?.len() == 600);
+        Ok(())
+    }
+
+    pub(super) async fn a_server_can_be_imported_into_itself() -> Result<()> {
+        let redis = redis_with(300, &[]).await?;
+        let bag = kvbag::open(redis.url()).await?.namespace("app")?;
+        let report = import(&redis, &bag).await?.run().await?;
+        ensure!((report.imported(), report.other_types()) == (300, 0), "{report:?}");
+        expect_value(&bag, "s:299", Some("v299")).await
+    }
+}
