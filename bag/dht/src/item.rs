@@ -1,6 +1,6 @@
 use std::{
     fmt,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use bytes::Bytes;
@@ -50,6 +50,9 @@ impl fmt::Debug for Item {
 pub(crate) struct Revision(pub(crate) u64);
 
 impl Revision {
+    /// How far ahead of this node's clock a peer's may be.
+    const MAX_SKEW: Duration = Duration::from_secs(300);
+
     pub(crate) fn at(time: SystemTime) -> Self {
         let nanos = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         Self(nanos.try_into().unwrap_or(u64::MAX))
@@ -58,5 +61,10 @@ impl Revision {
     /// The revision of a new value. The random part keeps publishers with coarse clocks apart.
     pub(crate) fn next(self, now: SystemTime) -> Self {
         Self(self.max(Self::at(now)).0.saturating_add(rand::random_range(1..1000)))
+    }
+
+    /// A peer's revision, cut down so that it cannot outrank every value yet to be published.
+    pub(crate) fn believed(self, now: SystemTime) -> Self {
+        self.min(Self::at(now + Self::MAX_SKEW))
     }
 }

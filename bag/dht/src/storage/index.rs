@@ -17,10 +17,10 @@ use crate::{Item, ItemName, Resource, item::Revision};
 const OVERHEAD: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Slot {
-    pub(crate) charge: u64,
-    pub(crate) deadline: Deadline,
-    pub(crate) revision: Revision,
+pub(super) struct Slot {
+    pub(super) charge: u64,
+    pub(super) deadline: Deadline,
+    pub(super) revision: Revision,
 }
 
 impl Slot {
@@ -43,7 +43,7 @@ impl Slot {
         }
     }
 
-    pub(crate) fn expires_at(self) -> SystemTime {
+    pub(super) fn expires_at(self) -> SystemTime {
         self.deadline.to_time().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 }

@@ -20,7 +20,7 @@ use super::{Shelf, index::Slot, record};
 use crate::{Item, Resource};
 
 /// How many resources are read at once, to hide a remote store's latency.
-const READ_AHEAD: usize = 16;
+pub(super) const READ_AHEAD: usize = 16;
 
 /// Items read from the store a page at a time, as a [`Stream`]. It is no snapshot.
 ///
@@ -30,7 +30,7 @@ const READ_AHEAD: usize = 16;
 pub struct Items(BoxStream<'static, Result<Item>>);
 
 impl Items {
-    fn until_failure(items: impl Stream<Item = Result<Item>> + Send + 'static) -> Self {
+    pub(super) fn until_failure(items: impl Stream<Item = Result<Item>> + Send + 'static) -> Self {
         let items = stream::unfold(Some(items.boxed()), |items| async {
             let mut items = items?;
             let item = items.next().await?;

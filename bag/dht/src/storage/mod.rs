@@ -5,6 +5,7 @@ mod config;
 mod index;
 mod listing;
 mod record;
+mod replicas;
 mod turn;
 
 use std::{
@@ -21,10 +22,11 @@ pub use arrivals::{Lagged, NewData};
 use bytes::Bytes;
 pub use config::StorageConfig;
 use index::Index;
-pub(crate) use index::Slot;
+use index::Slot;
 use kvbag_core::{Bag, Claim, ErrorKind, Group, LockOptions, Result, store::Deadline};
 pub use listing::Items;
 use parking_lot::{Mutex, MutexGuard};
+pub(crate) use replicas::Accepted;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use turn::{Turn, Write};

@@ -1,6 +1,10 @@
 //! The storage manager under faults, and the provider on the in-process routing.
 #![allow(clippy::unwrap_used)]
 
+mod cluster;
+mod handover;
+mod items;
+mod multicast;
 mod storage;
 
 use std::time::Duration;

@@ -1,0 +1,144 @@
+//! Multicast down a tree of Kademlia's buckets, with the answers combined on the way back.
+//!
+//! A node that is given all the ids with some prefix hands each of its buckets within that prefix
+//! to one node of the bucket. So every node is reached once, in about log2(n) hops.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::future::{join_all, join3};
+use kvbag_core::{Error, ErrorKind, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Absence, Call, Provider, Replies, Service, Share,
+    message::{Gathered, Millis, Multicast, Request, Response},
+    node::{Node, too_slow},
+};
+use crate::{NodeId, routing::MAX_WAIT};
+
+const MAX_ABSENT: usize = 256;
+
+impl Gathered {
+    fn without<'a>(nodes: impl IntoIterator<Item = &'a NodeId>, cause: &Error) -> Self {
+        let absent = nodes.into_iter().map(|node| (node.clone(), cause.clone().into())).collect();
+        Self { absent, ..Self::default() }
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        self.answers.extend(other.answers);
+        self.answered = self.answered.saturating_add(other.answered);
+        for (node, refusal) in other.absent {
+            if self.absent.len() < MAX_ABSENT && self.absent.iter().all(|(it, _)| *it != node) {
+                self.absent.push((node, refusal.to_error().into()));
+            }
+        }
+        self
+    }
+
+    pub(super) fn into_replies(self) -> Replies {
+        let absent =
+            self.absent.into_iter().map(|(node, it)| Absence { node, cause: it.to_error() });
+        Replies { answers: self.answers, answered: self.answered, absent: absent.collect() }
+    }
+}
+
+impl Node {
+    fn service(&self, topic: &str) -> Result<Arc<dyn Service>> {
+        let unserved = || ErrorKind::Unsupported.because("the node does not serve the topic");
+        self.services.lock().get(topic).cloned().ok_or_else(unserved)
+    }
+
+    async fn by<T>(&self, deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let wait = deadline.saturating_duration_since(Instant::now());
+        timeout_at(deadline, work).await.unwrap_or_else(|_| Err(too_slow(&self.id, wait)))
+    }
+
+    pub(super) async fn on_call(
+        self: &Arc<Self>,
+        origin: NodeId,
+        topic: String,
+        payload: Bytes,
+        wait: Millis,
+    ) -> Result<Response> {
+        let call = Call { provider: Provider(Arc::clone(self)), origin, payload, share: None };
+        let (service, deadline) =
+            (self.service(&topic)?, Instant::now() + wait.duration().min(MAX_WAIT));
+        self.by(deadline, service.answer(&call)).await.map(Response::Answer)
+    }
+
+    pub(super) async fn spread(self: &Arc<Self>, multicast: Multicast) -> Gathered {
+        // Each hop stops a little before the one above it, so that only the slow are absent.
+        let (start, wait) = (Instant::now(), multicast.wait.duration().min(MAX_WAIT));
+        let (gather_by, combine_by) = (start + wait * 15 / 16, start + wait * 31 / 32);
+
+        let buckets = self.buckets();
+        let below_last_fork = multicast.forks.wrapping_sub(1) & !multicast.forks;
+        let forks = buckets.keys().fold(multicast.forks, |all, it| all | it & below_last_fork);
+        let branches = buckets.iter().filter(|(fork, _)| *fork & below_last_fork != 0);
+        let branches = join_all(branches.map(|(fork, bucket)| {
+            let forks = forks & !(fork - 1);
+            self.pass_on(Multicast { forks, ..multicast.clone() }, bucket, gather_by)
+        }));
+        let overlooked = buckets.iter().filter(|(fork, _)| *fork & forks == 0).flat_map(|it| it.1);
+        let overlooked = join_all(overlooked.map(|node| self.report_if_alive(node, wait / 2)));
+
+        let call = Call {
+            provider: Provider(Arc::clone(self)),
+            origin: multicast.origin.clone(),
+            payload: multicast.payload.clone(),
+            share: Some(Share { node: self.id.point(), forks }),
+        };
+        let service = self.service(&multicast.topic);
+        let own = self.by(gather_by, async { service.clone()?.answer(&call).await });
+        let (branches, overlooked, own) = join3(branches, overlooked, own).await;
+        let own = match own {
+            Ok(answer) => Gathered { answers: vec![answer], answered: 1, absent: Vec::new() },
+            Err(cause) => Gathered::without([&self.id], &cause),
+        };
+        let all = branches.into_iter().chain(overlooked).fold(own, Gathered::merge);
+
+        let Ok(service) = service else { return all };
+        let Gathered { answers, answered, absent } = all;
+        match self.by(combine_by, service.combine(&call, answers)).await {
+            Ok(answers) => Gathered { answers, answered, absent },
+            Err(cause) => {
+                let behind = buckets.range(..=below_last_fork).flat_map(|(_, bucket)| bucket);
+                let lost = Gathered::without([&self.id].into_iter().chain(behind), &cause);
+                Gathered { absent, ..Gathered::default() }.merge(lost)
+            }
+        }
+    }
+
+    /// Tries the next node of the bucket only while the multicast has certainly not arrived.
+    async fn pass_on(
+        self: &Arc<Self>,
+        multicast: Multicast,
+        bucket: &[NodeId],
+        deadline: Instant,
+    ) -> Gathered {
+        let mut unreachable = Gathered::default();
+        for (at, node) in bucket.iter().enumerate() {
+            let wait = deadline.saturating_duration_since(Instant::now());
+            let request = Multicast { wait: Millis::at_least(wait), ..multicast.clone() };
+            let cause = match self.ask_within(wait, node, Request::Multicast(request)).await {
+                Ok(Response::Gathered(gathered)) => return gathered,
+                Ok(_) => self.nonsense_from(node),
+                Err(cause) => cause,
+            };
+            if cause.kind() != ErrorKind::Unavailable {
+                return unreachable.merge(Gathered::without(&bucket[at..], &cause));
+            }
+            unreachable = unreachable.merge(Gathered::without([node], &cause));
+        }
+        unreachable
+    }
+
+    /// For a neighbour that the tree above did not know of. If it is alive, it may have items
+    /// that the node which was given its share lacks.
+    async fn report_if_alive(self: &Arc<Self>, node: &NodeId, wait: Duration) -> Gathered {
+        let answer = self.ask_within(wait.min(self.config.timeout), node, Request::Ping).await;
+        let cause = ErrorKind::Unavailable.because("the multicast did not know of the node");
+        Gathered::without(answer.ok().map(|_| node), &cause)
+    }
+}

@@ -1,0 +1,206 @@
+//! Routing between the nodes of one process, for tests and simulation.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use futures::future;
+use kvbag_core::{ErrorKind, Result, store::async_trait};
+use parking_lot::RwLock;
+
+use super::{Inbox, MAX_MESSAGE_LEN, MAX_REPLICAS, NodeId, Point, Routing};
+
+/// How many nodes of each bucket a node knows: as few as [`Routing::neighbours`] allows.
+const BUCKET_LEN: usize = MAX_REPLICAS + 1;
+
+/// A network of nodes in this process. Clones share it.
+///
+/// Messages are encoded as on a real network. Lookups are exact, and send nothing.
+#[derive(Clone, Default)]
+pub struct Network {
+    /// In the order of their points, so the nodes with a common prefix are a slice.
+    members: Arc<RwLock<Vec<Member>>>,
+}
+
+/// How a node's link to a [`Network`] behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Link {
+    /// Messages pass.
+    Up,
+    /// Requests to and from the node fail at once, but routing has not noticed.
+    Down,
+    /// Requests to and from the node vanish, and routing has not noticed.
+    Silent,
+}
+
+struct Member {
+    id: NodeId,
+    inbox: Inbox,
+    link: Link,
+}
+
+/// One node's place on a [`Network`]. It leaves when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct InProcessRouting(Arc<Seat>);
+
+#[derive(Debug)]
+struct Seat {
+    network: Network,
+    id: NodeId,
+    is_taken: AtomicBool,
+}
+
+impl Network {
+    /// A network without nodes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Routing for a node with this [name](NodeId::new), which has yet to join.
+    pub fn routing(&self, name: impl AsRef<[u8]>) -> Result<InProcessRouting> {
+        let seat = Seat { network: self.clone(), id: NodeId::new(name)?, is_taken: false.into() };
+        Ok(InProcessRouting(Arc::new(seat)))
+    }
+
+    /// Changes a member's link, and says whether there is such a member.
+    pub fn set_link(&self, node: &NodeId, link: Link) -> bool {
+        let mut members = self.members.write();
+        place_of(&members, node).map(|at| members[at].link = link).is_ok()
+    }
+}
+
+fn place_of(members: &[Member], node: &NodeId) -> Result<usize, usize> {
+    members.binary_search_by_key(&node.point(), |member| member.id.point())
+}
+
+/// Splits two or more members where they first differ: the half nearer to `point`, then the other.
+fn halves(members: &[Member], point: Point) -> Option<(&[Member], &[Member])> {
+    let fork = members.first()?.id.point().fork(members.last()?.id.point())?;
+    let (low, high) = members.split_at(members.partition_point(|it| it.id.point().0 & fork == 0));
+    Some(if point.0 & fork == 0 { (low, high) } else { (high, low) })
+}
+
+/// Appends the members closest to `point` until `found` has `len`.
+fn closest(members: &[Member], point: Point, len: usize, found: &mut Vec<NodeId>) {
+    if found.len() >= len {
+        return;
+    }
+    match halves(members, point) {
+        Some((near, far)) => [near, far].into_iter().for_each(|it| closest(it, point, len, found)),
+        None => found.extend(members.first().map(|only| only.id.clone())),
+    }
+}
+
+/// Tells the members that may share a key with the one at `point`.
+fn notify_around(mut members: &[Member], point: Point) {
+    while let Some((near, far)) = halves(members, point) {
+        if near.len().min(far.len()) <= BUCKET_LEN {
+            far.iter().for_each(|member| member.inbox.ownership_changed());
+        }
+        members = near;
+    }
+}
+
+impl Seat {
+    fn expect_taken(&self) -> Result<()> {
+        if !self.is_taken.load(Ordering::Acquire) {
+            return Err(ErrorKind::Closed.because("this node is not on the network"));
+        }
+        Ok(())
+    }
+
+    fn vacate(&self) {
+        let mut members = self.network.members.write();
+        if self.is_taken.swap(false, Ordering::AcqRel)
+            && let Ok(at) = place_of(&members, &self.id)
+        {
+            notify_around(&members, self.id.point());
+            members.remove(at);
+        }
+    }
+
+    /// The recipient's inbox, or `None` if the request is to vanish.
+    fn path_to(&self, to: &NodeId) -> Result<Option<Inbox>> {
+        self.expect_taken()?;
+        let members = self.network.members.read();
+        let member = |node| place_of(&members, node).ok().map(|at| &members[at]);
+        match member(&self.id).zip(member(to)) {
+            Some((from, to)) if from.link != Link::Down && to.link != Link::Down => {
+                Ok((from.link == Link::Up && to.link == Link::Up).then(|| to.inbox.clone()))
+            }
+            _ => Err(ErrorKind::Unavailable.because(format!("node {to} cannot be reached"))),
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.vacate();
+    }
+}
+
+#[async_trait]
+impl Routing for InProcessRouting {
+    fn local_id(&self) -> NodeId {
+        self.0.id.clone()
+    }
+
+    async fn join(&self, inbox: Inbox) -> Result<()> {
+        let (mut members, id) = (self.0.network.members.write(), &self.0.id);
+        let Err(at) = place_of(&members, id) else {
+            return Err(ErrorKind::InvalidConfig.because(format!("node {id} has joined already")));
+        };
+        members.insert(at, Member { id: id.clone(), inbox, link: Link::Up });
+        self.0.is_taken.store(true, Ordering::Release);
+        notify_around(&members, id.point());
+        Ok(())
+    }
+
+    async fn leave(&self) -> Result<()> {
+        self.0.vacate();
+        Ok(())
+    }
+
+    async fn lookup(&self, key: &[u8], count: usize) -> Result<Vec<NodeId>> {
+        self.0.expect_taken()?;
+        let mut found = Vec::new();
+        closest(&self.0.network.members.read(), Point::of(key), count, &mut found);
+        Ok(found)
+    }
+
+    fn neighbours(&self) -> Vec<NodeId> {
+        let (members, point) = (self.0.network.members.read(), self.0.id.point());
+        let (mut rest, mut known) = (&members[..], Vec::new());
+        while let Some((near, far)) = halves(rest, point) {
+            closest(far, point, known.len() + BUCKET_LEN, &mut known);
+            rest = near;
+        }
+        known
+    }
+
+    async fn send(&self, to: &NodeId, request: Bytes) -> Result<Bytes> {
+        if request.len() > MAX_MESSAGE_LEN {
+            return Err(ErrorKind::InvalidInput
+                .because(format!("a message may be {MAX_MESSAGE_LEN} bytes long at most")));
+        }
+        let Some(inbox) = self.0.path_to(to)? else { return future::pending().await };
+        let from = self.local_id();
+        // As on a real network, the recipient goes on even if the sender gives up.
+        let response = tokio::spawn(async move { inbox.deliver(from, request).await }).await;
+        response.ok().flatten().ok_or_else(|| {
+            ErrorKind::Indeterminate.because(format!("node {to} dropped the request"))
+        })
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").field("members", &self.members.read().len()).finish()
+    }
+}
