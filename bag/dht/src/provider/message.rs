@@ -135,7 +135,7 @@ pub(super) struct Multicast {
     pub(super) origin: NodeId,
     pub(super) topic: String,
     pub(super) payload: Bytes,
-    /// The bits at which the tree has forked on its way to the recipient.
+    /// The bits at which the tree forks on its way to the sender, and at the sender.
     pub(super) forks: u128,
     pub(super) wait: Millis,
 }
@@ -146,6 +146,8 @@ pub(super) struct Gathered {
     pub(super) answers: Vec<Bytes>,
     pub(super) answered: u64,
     pub(super) absent: Vec<(NodeId, Refusal)>,
+    /// As in [`Multicast`], of the node that reports.
+    pub(super) forks: u128,
 }
 
 /// An error on the wire.

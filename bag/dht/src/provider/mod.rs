@@ -149,7 +149,7 @@ impl Provider {
     ) -> Result<Replies> {
         let (topic, payload, wait) = self.admit(topic, payload.as_ref(), wait)?;
         let multicast = Multicast { origin: self.id().clone(), topic, payload, forks: 0, wait };
-        Ok(self.0.spread(multicast).await.into_replies())
+        Ok(self.0.spread(self.id().clone(), multicast).await.into_replies())
     }
 
     /// Delivers `payload` at most once to the topic's [`Service`] on one node, and returns its answer.

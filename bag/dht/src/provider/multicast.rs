@@ -2,6 +2,9 @@
 //!
 //! A node that is given all the ids with some prefix hands each of its buckets within that prefix
 //! to one node of the bucket. So every node is reached once, in about log2(n) hops.
+//!
+//! A node with a gap in its table would take the missing nodes' shares for its own. So each pair
+//! of parent and child check one another's forks against the nodes that they know themselves.
 
 use std::{sync::Arc, time::Duration};
 
@@ -67,21 +70,24 @@ impl Node {
         self.by(deadline, service.answer(&call)).await.map(Response::Answer)
     }
 
-    pub(super) async fn spread(self: &Arc<Self>, multicast: Multicast) -> Gathered {
+    pub(super) async fn spread(self: &Arc<Self>, from: NodeId, multicast: Multicast) -> Gathered {
         // Each hop stops a little before the one above it, so that only the slow are absent.
         let (start, wait) = (Instant::now(), multicast.wait.duration().min(MAX_WAIT));
         let (gather_by, combine_by) = (start + wait * 15 / 16, start + wait * 31 / 32);
 
         let buckets = self.buckets();
-        let below_last_fork = multicast.forks.wrapping_sub(1) & !multicast.forks;
-        let forks = buckets.keys().fold(multicast.forks, |all, it| all | it & below_last_fork);
+        let last_fork = from.point().fork(self.id.point()).unwrap_or(0);
+        let below_last_fork = last_fork.wrapping_sub(1);
+        let inherited = multicast.forks & !below_last_fork | last_fork;
+        let forks = buckets.keys().fold(inherited, |all, it| all | it & below_last_fork);
         let branches = buckets.iter().filter(|(fork, _)| *fork & below_last_fork != 0);
-        let branches = join_all(branches.map(|(fork, bucket)| {
-            let forks = forks & !(fork - 1);
+        let branches = join_all(branches.map(|(_, bucket)| {
             self.pass_on(Multicast { forks, ..multicast.clone() }, bucket, gather_by)
         }));
         let overlooked = buckets.iter().filter(|(fork, _)| *fork & forks == 0).flat_map(|it| it.1);
-        let overlooked = join_all(overlooked.map(|node| self.report_if_alive(node, wait / 2)));
+        let near_parent = buckets.get(&last_fork).into_iter().flatten();
+        let near_parent = near_parent.filter(|node| is_overlooked(node, &from, multicast.forks));
+        let overlooked = self.report_the_living(overlooked.chain(near_parent).collect(), wait / 2);
 
         let call = Call {
             provider: Provider(Arc::clone(self)),
@@ -93,19 +99,20 @@ impl Node {
         let own = self.by(gather_by, async { service.clone()?.answer(&call).await });
         let (branches, overlooked, own) = join3(branches, overlooked, own).await;
         let own = match own {
-            Ok(answer) => Gathered { answers: vec![answer], answered: 1, absent: Vec::new() },
+            Ok(answer) => Gathered { answers: vec![answer], answered: 1, ..Gathered::default() },
             Err(cause) => Gathered::without([&self.id], &cause),
         };
-        let all = branches.into_iter().chain(overlooked).fold(own, Gathered::merge);
+        let all = branches.into_iter().chain([overlooked]).fold(own, Gathered::merge);
+        let all = Gathered { forks, ..all };
 
         let Ok(service) = service else { return all };
-        let Gathered { answers, answered, absent } = all;
+        let Gathered { answers, answered, absent, .. } = all;
         match self.by(combine_by, service.combine(&call, answers)).await {
-            Ok(answers) => Gathered { answers, answered, absent },
+            Ok(answers) => Gathered { answers, answered, absent, forks },
             Err(cause) => {
                 let behind = buckets.range(..=below_last_fork).flat_map(|(_, bucket)| bucket);
                 let lost = Gathered::without([&self.id].into_iter().chain(behind), &cause);
-                Gathered { absent, ..Gathered::default() }.merge(lost)
+                Gathered { absent, forks, ..Gathered::default() }.merge(lost)
             }
         }
     }
@@ -122,7 +129,13 @@ impl Node {
             let wait = deadline.saturating_duration_since(Instant::now());
             let request = Multicast { wait: Millis::at_least(wait), ..multicast.clone() };
             let cause = match self.ask_within(wait, node, Request::Multicast(request)).await {
-                Ok(Response::Gathered(gathered)) => return gathered,
+                Ok(Response::Gathered(gathered)) => {
+                    let overlooked =
+                        bucket.iter().filter(|it| is_overlooked(it, node, gathered.forks));
+                    let wait = deadline.saturating_duration_since(Instant::now());
+                    let overlooked = self.report_the_living(overlooked.collect(), wait).await;
+                    return gathered.merge(overlooked);
+                }
                 Ok(_) => self.nonsense_from(node),
                 Err(cause) => cause,
             };
@@ -134,11 +147,19 @@ impl Node {
         unreachable
     }
 
-    /// For a neighbour that the tree above did not know of. If it is alive, it may have items
-    /// that the node which was given its share lacks.
-    async fn report_if_alive(self: &Arc<Self>, node: &NodeId, wait: Duration) -> Gathered {
-        let answer = self.ask_within(wait.min(self.config.timeout), node, Request::Ping).await;
+    /// For neighbours that the tree did not know of. One that is alive may have items that the
+    /// node which was given its share lacks.
+    async fn report_the_living(self: &Arc<Self>, nodes: Vec<&NodeId>, wait: Duration) -> Gathered {
+        let wait = wait.min(self.config.timeout);
+        let pings = nodes.iter().map(|node| self.ask_within(wait, node, Request::Ping));
+        let answers = join_all(pings).await;
+        let living = nodes.into_iter().zip(answers).filter_map(|(node, it)| it.ok().map(|_| node));
         let cause = ErrorKind::Unavailable.because("the multicast did not know of the node");
-        Gathered::without(answer.ok().map(|_| node), &cause)
+        Gathered::without(living, &cause)
     }
+}
+
+/// Whether `other`, with these forks, knows of no branch in which `node` lies.
+fn is_overlooked(node: &NodeId, other: &NodeId, forks: u128) -> bool {
+    node.point().fork(other.point()).is_some_and(|fork| fork & forks == 0)
 }

@@ -160,9 +160,10 @@ impl Node {
             Request::Call { topic, payload, wait } => {
                 self.on_call(from, topic, payload, wait).boxed()
             }
-            Request::Multicast(multicast) => {
-                self.spread(multicast).map(|gathered| Ok(Response::Gathered(gathered))).boxed()
-            }
+            Request::Multicast(multicast) => self
+                .spread(from, multicast)
+                .map(|gathered| Ok(Response::Gathered(gathered)))
+                .boxed(),
         }
     }
 }

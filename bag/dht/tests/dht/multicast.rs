@@ -156,10 +156,12 @@ async fn a_gap_in_a_routing_table_is_never_taken_for_a_complete_answer() {
         let node =
             cluster.config.join(storage(StorageConfig::new()).await.0, routing).await.unwrap();
         node.serve("census", Census).unwrap();
-        let (seen, replies) = census(&node).await;
-        assert!(seen.is_sorted_by(|a, b| a < b));
-        assert_eq!(replies.is_complete(), replies.answered() == 17, "{replies:?}");
-        incomplete += usize::from(!replies.is_complete());
+        for origin in [&node, cluster.node(known), cluster.node(15 - known)] {
+            let (seen, replies) = census(origin).await;
+            assert!(seen.is_sorted_by(|a, b| a < b));
+            assert_eq!(replies.is_complete(), replies.answered() == 17, "{replies:?}");
+            incomplete += usize::from(!replies.is_complete());
+        }
         node.close().await.unwrap();
     }
     assert!(incomplete > 0);

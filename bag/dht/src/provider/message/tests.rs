@@ -38,7 +38,7 @@ fn responses() -> Vec<Response> {
         Response::Fetched { spans: vec![vec![], vec![replica]], is_cut_short: true },
         Response::Lacking(vec![true, false]),
         Response::Answer("a".into()),
-        Response::Gathered(Gathered { answers: vec!["a".into()], answered: 2, absent }),
+        Response::Gathered(Gathered { answers: vec!["a".into()], answered: 2, absent, forks: 1 }),
     ]
 }
 
