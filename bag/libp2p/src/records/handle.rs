@@ -1,0 +1,110 @@
+use std::{fmt, sync::Arc};
+
+use futures::{Stream, StreamExt, stream};
+use kvbag_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use super::{
+    format::Name,
+    journal::{Change, Journal},
+};
+
+/// Whether a [`PersistentStore`](super::PersistentStore)'s changes reach its bag. It answers kad
+/// from memory in any case.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Health {
+    /// The last attempt to write succeeded.
+    Saving,
+    /// The last attempt failed. The changes are kept, and tried again.
+    Failing(Error),
+    /// Nothing more will be saved: the store was closed, or its namespace has had another writer.
+    Stopped(Error),
+}
+
+pub(super) enum Order {
+    Flush,
+    Close,
+}
+
+pub(super) type Request = (Order, oneshot::Sender<Result<()>>);
+
+/// Flushes, watches and closes a [`PersistentStore`](super::PersistentStore) that kad has taken.
+#[derive(Clone)]
+pub struct StoreHandle {
+    pub(super) journal: Arc<Mutex<Journal>>,
+    pub(super) changed: Arc<Notify>,
+    pub(super) requests: mpsc::Sender<Request>,
+    pub(super) health: watch::Receiver<Health>,
+    pub(super) unreadable: u64,
+}
+
+impl StoreHandle {
+    /// Returns once every change made before the call is in the bag. After an error the changes
+    /// are kept, and tried again.
+    pub async fn flush(&self) -> Result<()> {
+        self.order(Order::Flush).await
+    }
+
+    /// Flushes, and gives the namespace up so that the next store need not wait. If the flush
+    /// fails, the store stays open. The `Bag` stays open too.
+    pub async fn close(&self) -> Result<()> {
+        match self.order(Order::Close).await {
+            Err(error) if error.kind() == ErrorKind::Closed && self.pending() == 0 => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether changes are being saved.
+    pub fn health(&self) -> Health {
+        self.health.borrow().clone()
+    }
+
+    /// The health now, and then each change of it. A slow reader gets only the latest. It ends
+    /// after [`Stopped`](Health::Stopped).
+    pub fn watch_health(&self) -> impl Stream<Item = Health> + Send + Unpin + use<> {
+        let mut health = self.health.clone();
+        health.mark_changed();
+        let changes = stream::unfold(health, |mut health| async {
+            health.changed().await.ok()?;
+            let now = health.borrow_and_update().clone();
+            Some((now, health))
+        });
+        changes.fuse().boxed()
+    }
+
+    /// How many records have a change that is not in the bag yet.
+    pub fn pending(&self) -> usize {
+        self.journal.lock().len()
+    }
+
+    /// The records found at open that are damaged, foreign or of a later format. They were left
+    /// alone.
+    pub fn unreadable(&self) -> u64 {
+        self.unreadable
+    }
+
+    pub(super) fn note(&self, name: Name, change: Change) {
+        self.journal.lock().note(name, change);
+        self.changed.notify_one();
+    }
+
+    async fn order(&self, order: Order) -> Result<()> {
+        let (reply, outcome) = oneshot::channel();
+        let _ = self.requests.send((order, reply)).await;
+        outcome.await.unwrap_or_else(|_| match self.health() {
+            Health::Stopped(cause) => Err(cause),
+            _ => Err(ErrorKind::Closed.because("the record store's runtime has shut down")),
+        })
+    }
+}
+
+impl fmt::Debug for StoreHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreHandle")
+            .field("health", &self.health())
+            .field("pending", &self.pending())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,232 @@
+//! A persistent `RecordStore`: a mirror in memory, a journal of changes, and one writer.
+
+mod config;
+mod format;
+mod handle;
+mod journal;
+mod mirror;
+mod writer;
+
+use std::{
+    borrow::Cow,
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use config::RecordStoreConfig;
+use format::{Decoded, MAX_LABEL_LEN, Name};
+use futures::StreamExt;
+pub use handle::{Health, StoreHandle};
+use journal::{Change, Journal};
+use kvbag_core::{Bag, Entry, ErrorKind, LockOptions, Result, Ttl, limits::MAX_TTL};
+use libp2p::{
+    PeerId,
+    kad::{
+        ProviderRecord, Record, RecordKey,
+        store::{self, MemoryStoreConfig, RecordStore},
+    },
+};
+use mirror::Mirror;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use writer::Writer;
+
+/// A day short of the bag's limit, in case its clock is set back before a change is written.
+const LONGEST_LIFE: Duration = MAX_TTL.saturating_sub(Duration::from_secs(24 * 60 * 60));
+
+/// A [`RecordStore`] whose records and provider records survive a restart.
+///
+/// It answers as kad's `MemoryStore` does, except that an expired record is absent and makes room,
+/// and that a key (with a provider's addresses) may take 16 KiB at most. No method waits: changes
+/// go to the [`Bag`] in the background, in order for each record. A crash loses those since the
+/// last [`flush`](StoreHandle::flush) at most.
+///
+/// ```
+/// use kvbag_libp2p::RecordStoreConfig;
+/// use libp2p::{PeerId, kad::{self, store::RecordStore}};
+///
+/// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+/// let (bag, id) = (kvbag::open("memory://").await?.namespace("kad")?, PeerId::random());
+/// let store = RecordStoreConfig::new().open(bag.clone(), id).await?;
+/// let handle = store.handle();
+/// let mut kad = kad::Behaviour::new(id, store);
+///
+/// let key = kad::RecordKey::new(b"greeting");
+/// kad.put_record(kad::Record::new(key.clone(), b"hello".to_vec()), kad::Quorum::One)?;
+/// handle.close().await?;
+///
+/// let reopened = RecordStoreConfig::new().open(bag, id).await?;
+/// assert_eq!(reopened.get(&key).unwrap().value, b"hello");
+/// # Ok(()) }
+/// ```
+pub struct PersistentStore {
+    bag: Bag,
+    local_id: PeerId,
+    limits: MemoryStoreConfig,
+    mirror: Mirror,
+    handle: StoreHandle,
+}
+
+impl PersistentStore {
+    async fn open(bag: Bag, local_id: PeerId, limits: MemoryStoreConfig) -> Result<Self> {
+        let (group, claim) =
+            (bag.group(format::GROUP)?, bag.claim(LockOptions::for_claim()).await?);
+        let (requests, inbox) = mpsc::channel(1);
+        let (reporter, health) = watch::channel(Health::Saving);
+        let journal = Arc::new(Mutex::new(Journal::default()));
+        let changed = Arc::default();
+        let handle = StoreHandle { journal, changed, requests, health, unreadable: 0 };
+        let mut store = Self { bag, local_id, limits, mirror: Mirror::default(), handle };
+
+        let mut members = group.scan();
+        while let Some(member) = members.next().await {
+            let is_readable = match member {
+                Ok((member, entry)) => store.restore(&member, &entry),
+                Err(error) if error.kind() == ErrorKind::Corrupt => false,
+                Err(error) => return Err(error),
+            };
+            store.handle.unreadable += u64::from(!is_readable);
+        }
+        if let unreadable @ 1.. = store.handle.unreadable {
+            tracing::warn!(unreadable, "the record store's namespace holds what it cannot read");
+        }
+        let journal = Arc::clone(&store.handle.journal);
+        let writer = Writer { group, claim, journal, health: reporter, last_doubt: None };
+        tokio::spawn(writer.run(Arc::clone(&store.handle.changed), inbox));
+        Ok(store)
+    }
+
+    /// Puts a stored record in the mirror, and says whether it was readable.
+    fn restore(&mut self, member: &[u8], entry: &Entry) -> bool {
+        let left = entry.expires_at().map(|at| at.duration_since(self.bag.now()));
+        let expires = left.map(|left| Instant::now() + left.unwrap_or_default().min(MAX_TTL));
+        let name = match format::decode(entry.value(), expires) {
+            Some(Decoded::Tombstone) => return true,
+            Some(Decoded::Record(it)) if Name::of(&it.key, None).0 == member => {
+                self.mirror.insert_record(it)
+            }
+            Some(Decoded::Provider(it, rank))
+                if Name::of(&it.key, Some(&it.provider)).0 == member =>
+            {
+                self.mirror.insert_provider(it, rank)
+            }
+            _ => return false,
+        };
+        self.handle.journal.lock().found(name, entry.version());
+        true
+    }
+
+    /// A handle that stays with the program when kad takes the store. Once the store and all its
+    /// handles are dropped, the writer makes one last attempt and gives the namespace up.
+    pub fn handle(&self) -> StoreHandle {
+        self.handle.clone()
+    }
+
+    fn make_room(&mut self) {
+        let now = Instant::now();
+        while let Some(name) = self.mirror.pop_expired(now) {
+            self.handle.note(name, Change::Remove);
+        }
+    }
+
+    /// An `Instant` means nothing after a restart, so it becomes a time on the bag's clock.
+    fn write(&self, name: Name, value: Vec<u8>, expires: Option<Instant>) {
+        let change = match expires.map(|at| at.saturating_duration_since(Instant::now())) {
+            None => Change::Write(value, Ttl::Forever),
+            Some(Duration::ZERO) => Change::Remove,
+            Some(left) => Change::Write(value, Ttl::Until(self.bag.now() + left.min(LONGEST_LIFE))),
+        };
+        self.handle.note(name, change);
+    }
+
+    fn remove_entry(&mut self, key: &RecordKey, provider: Option<PeerId>) {
+        if let Some(name) = self.mirror.remove(key, provider) {
+            self.handle.note(name, Change::Remove);
+        }
+    }
+}
+
+impl RecordStore for PersistentStore {
+    type RecordsIter<'a> = Box<dyn Iterator<Item = Cow<'a, Record>> + Send + 'a>;
+    type ProvidedIter<'a> = Box<dyn Iterator<Item = Cow<'a, ProviderRecord>> + Send + 'a>;
+
+    fn get(&self, key: &RecordKey) -> Option<Cow<'_, Record>> {
+        let record = self.mirror.records().get(key);
+        record.filter(|record| !record.is_expired(Instant::now())).map(Cow::Borrowed)
+    }
+
+    fn put(&mut self, record: Record) -> store::Result<()> {
+        if record.value.len() >= self.limits.max_value_bytes
+            || format::label_len(&record.key, &[]) > MAX_LABEL_LEN
+        {
+            return Err(store::Error::ValueTooLarge);
+        }
+        self.make_room();
+        let records = self.mirror.records();
+        if records.len() >= self.limits.max_records && !records.contains_key(&record.key) {
+            return Err(store::Error::MaxRecords);
+        }
+        let (value, expires) = (format::encode_record(&record), record.expires);
+        let name = self.mirror.insert_record(record);
+        self.write(name, value, expires);
+        Ok(())
+    }
+
+    fn remove(&mut self, key: &RecordKey) {
+        self.remove_entry(key, None);
+    }
+
+    fn records(&self) -> Self::RecordsIter<'_> {
+        let (records, now) = (self.mirror.records().values(), Instant::now());
+        Box::new(records.filter(move |record| !record.is_expired(now)).map(Cow::Borrowed))
+    }
+
+    fn add_provider(&mut self, record: ProviderRecord) -> store::Result<()> {
+        if format::label_len(&record.key, &record.addresses) > MAX_LABEL_LEN {
+            return Err(store::Error::ValueTooLarge);
+        }
+        self.make_room();
+        let keys = self.mirror.providers();
+        let known = keys.get(&record.key).map_or(&[][..], Vec::as_slice);
+        if known.is_empty() && keys.len() >= self.limits.max_provided_keys {
+            return Err(store::Error::MaxProvidedKeys);
+        }
+        let rank = match known.iter().find(|(_, it)| it.provider == record.provider) {
+            Some((rank, _)) => *rank,
+            // As in kad's own store: a flood of new providers cannot push the old ones out.
+            None if known.len() >= self.limits.max_providers_per_key => return Ok(()),
+            None => known.last().map_or(0, |(last, _)| last.saturating_add(1)),
+        };
+        let (value, expires) = (format::encode_provider(&record, rank), record.expires);
+        let name = self.mirror.insert_provider(record, rank);
+        self.write(name, value, expires);
+        Ok(())
+    }
+
+    fn providers(&self, key: &RecordKey) -> Vec<ProviderRecord> {
+        let (known, now) = (self.mirror.providers().get(key).into_iter().flatten(), Instant::now());
+        known.map(|(_, record)| record).filter(|it| !it.is_expired(now)).cloned().collect()
+    }
+
+    fn provided(&self) -> Self::ProvidedIter<'_> {
+        let all = self.mirror.providers().values().flatten().map(|(_, record)| record);
+        let now = Instant::now();
+        let own = all.filter(move |it| it.provider == self.local_id && !it.is_expired(now));
+        Box::new(own.map(Cow::Borrowed))
+    }
+
+    fn remove_provider(&mut self, key: &RecordKey, provider: &PeerId) {
+        self.remove_entry(key, Some(*provider));
+    }
+}
+
+impl fmt::Debug for PersistentStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PersistentStore")
+            .field("bag", &self.bag)
+            .field("limits", &self.limits)
+            .field("handle", &self.handle)
+            .finish_non_exhaustive()
+    }
+}
