@@ -12,6 +12,8 @@ const MAX_FILE_LEN: u64 = 4 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Reads a UTF-8 file of up to 4 MiB with [`parse_records`]. It blocks, and contacts no node.
+///
+/// A blank file is an error, since that is what a failed download leaves.
 pub fn read_records(path: impl AsRef<Path>) -> Result<Vec<NodeRecord>> {
     let path = path.as_ref();
     let refuse = |problem: &str| ErrorKind::InvalidInput.because(format!("{path:?}: {problem}"));
@@ -25,6 +27,9 @@ pub fn read_records(path: impl AsRef<Path>) -> Result<Vec<NodeRecord>> {
     // UTF-16 without a byte-order mark passes for UTF-8 that is full of NULs.
     let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| refuse("it is not UTF-8 text; save it as UTF-8"))?;
+    if text.trim_start_matches(BYTE_ORDER_MARK).trim().is_empty() {
+        return Err(refuse("it is empty; if that is meant, put a comment after # in it"));
+    }
     parse_records(text).map_err(|error| refuse(error.message()))
 }
 

@@ -1,6 +1,6 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, mem, sync::Arc, time::Duration};
 
-use discv5::{Discv5, Enr};
+use discv5::{Discv5, Enr, Key};
 use kvbag_discovery::{Cache, Lookup, LookupError, LookupRequest, NodeRecord};
 use parking_lot::Mutex;
 
@@ -18,8 +18,8 @@ const WIDTH: usize = 16;
 pub struct Discv5Lookup {
     node: Arc<Discv5>,
     filter: Arc<dyn Fn(&Enr) -> bool + Send + Sync>,
-    /// What the last seeding added to the routing table.
-    seeded: Mutex<Vec<enr::NodeId>>,
+    /// What the last lookup added to the routing table.
+    added: Mutex<Vec<enr::NodeId>>,
 }
 
 impl Discv5Lookup {
@@ -31,7 +31,7 @@ impl Discv5Lookup {
 
     /// Finds every kind of node.
     pub fn new(node: Arc<Discv5>) -> Self {
-        Self { node, filter: Arc::new(|_| true), seeded: Mutex::default() }
+        Self { node, filter: Arc::new(|_| true), added: Mutex::default() }
     }
 
     /// Finds only nodes that `filter` accepts, such as those on one fork. Others still route.
@@ -50,29 +50,63 @@ impl Discv5Lookup {
         }
     }
 
-    fn seed(&self, cache: &Cache) {
-        let mut seeded = self.seeded.lock();
-        // discv5 keeps entries that never answered, and they would leave no room for others.
-        for silent in seeded.drain(..) {
-            self.node.remove_node(&silent);
-        }
-        for record in cache.seeds(WIDTH) {
-            match self.add(&record) {
-                Ok(added) => seeded.extend(added),
-                Err(error) => tracing::debug!(node = %record.id(), %error, "a seed was skipped"),
+    /// discv5 keeps entries that never answered, where they take others' room and are passed on.
+    fn drop_silent(&self) {
+        let added = mem::take(&mut *self.added.lock());
+        for (id, _, status) in self.node.table_entries() {
+            if !status.is_connected() && added.contains(&id) {
+                self.node.remove_node(&id);
             }
         }
     }
 
-    /// Gives the node's id, unless the table had it already.
-    fn add(&self, record: &NodeRecord) -> Result<Option<enr::NodeId>, LookupError> {
-        let enr = to_enr(record)?;
-        let id = enr.node_id();
-        let known = self.node.find_enr(&id);
-        if known.as_ref().is_none_or(|known| known.seq() < enr.seq()) {
-            self.node.add_enr(enr)?;
+    fn seed(&self, cache: &Cache) {
+        for record in cache.seeds(WIDTH) {
+            match to_enr(&record) {
+                Ok(enr) => self.add(enr),
+                Err(error) => tracing::debug!(%error, "a seed was skipped"),
+            }
         }
-        Ok(known.is_none().then_some(id))
+    }
+
+    /// Fills the table towards `target`, by asking the nearest node for exactly that bucket.
+    ///
+    /// A query asks for three buckets, and a discv5 node answers with the first 16 entries from the
+    /// lowest up. Once the lower ones hold as many, it never names a node nearer the target, and
+    /// queries alone stay in the half of the network where they began.
+    async fn approach(&self, target: enr::NodeId, cache: &Cache) {
+        let (target, local) = (Key::from(target), Key::from(self.node.local_enr().node_id()));
+        let bucket_of = |id: enr::NodeId| local.log2_distance(&id.into());
+        let entries = self.node.table_entries();
+        let bucket = local.log2_distance(&target);
+        if entries.iter().filter(|(id, ..)| bucket_of(*id) == bucket).count() >= WIDTH {
+            return;
+        }
+        let nearest = entries
+            .into_iter()
+            .min_by_key(|(id, _, status)| (!status.is_connected(), target.distance(&(*id).into())));
+        let Some((id, guide, _)) = nearest else { return };
+        let Some(distance) = target.log2_distance(&id.into()) else { return };
+        // If the guide is silent, the query still tries the others.
+        let named = self.node.find_node_designated_peer(guide, vec![distance]).await;
+        for enr in named.unwrap_or_default() {
+            let is_nearer = target.log2_distance(&enr.node_id().into()) < Some(distance);
+            if is_nearer && to_record(&enr).is_ok_and(|record| !cache.has_misbehaved(&record)) {
+                self.add(enr);
+            }
+        }
+    }
+
+    fn add(&self, enr: Enr) {
+        let (id, known) = (enr.node_id(), self.node.find_enr(&enr.node_id()));
+        if known.as_ref().is_some_and(|known| known.seq() >= enr.seq()) {
+            return;
+        }
+        match self.node.add_enr(enr) {
+            Ok(()) if known.is_none() => self.added.lock().push(id),
+            Ok(()) => {}
+            Err(why) => tracing::debug!(node = %id, why, "the routing table refused a node"),
+        }
     }
 }
 
@@ -80,10 +114,12 @@ impl Lookup for Discv5Lookup {
     async fn lookup(&self, request: LookupRequest) -> Result<Vec<NodeRecord>, LookupError> {
         let (cache, limit) = (request.cache(), request.limit());
         self.drop_misbehaving(cache);
+        self.drop_silent();
         if self.node.connected_peers() == 0 {
             self.seed(cache);
         }
         let (target, filter) = (enr::NodeId::new(request.target().as_bytes()), self.filter.clone());
+        self.approach(target, cache).await;
         let query = self.node.find_node_predicate(
             target,
             Box::new(move |enr| filter(enr)),

@@ -1,8 +1,8 @@
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, iter, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
 use discv5::{ConfigBuilder, Discv5, Enr, ListenConfig};
-use enr::CombinedKey;
+use enr::{CombinedKey, EnrKey};
 use kvbag_discovery::{
     BanReason, Cache, CacheConfig, DispenserConfig, Lookup, LookupRequest, NodeId, NodeRecord,
 };
@@ -13,8 +13,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A node that is bound, and answers nothing until it is started.
 async fn bind() -> Result<Discv5> {
+    bind_as(CombinedKey::generate_secp256k1()).await
+}
+
+async fn bind_as(key: CombinedKey) -> Result<Discv5> {
     let socket = Arc::new(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).await?);
-    let key = CombinedKey::generate_secp256k1();
     let port = socket.local_addr()?.port();
     let enr = Enr::builder().ip4(Ipv4Addr::LOCALHOST).udp4(port).build(&key)?;
     let listen = ListenConfig::FromSockets { ipv4: Some(socket), ipv6: None };
@@ -23,7 +26,17 @@ async fn bind() -> Result<Discv5> {
 }
 
 async fn start() -> Result<Arc<Discv5>> {
-    let mut node = bind().await?;
+    started(bind().await?).await
+}
+
+/// A node whose id begins with the two bits of `quarter`.
+async fn start_in(quarter: u8) -> Result<Arc<Discv5>> {
+    let mut keys = iter::repeat_with(CombinedKey::generate_secp256k1);
+    let key = keys.find(|key| enr::NodeId::from(key.public()).raw()[0] >> 6 == quarter);
+    started(bind_as(key.unwrap()).await?).await
+}
+
+async fn started(mut node: Discv5) -> Result<Arc<Discv5>> {
     node.start().await.map_err(|error| anyhow!("{error}"))?;
     Ok(Arc::new(node))
 }
@@ -101,6 +114,21 @@ async fn one_bootnode_leads_to_all_and_a_restart_needs_none() -> Result<()> {
     assert!(restarted.peer(newcomer_id).is_none());
     let empty_table = Discv5Lookup::new(start().await?);
     assert!(find(&empty_table, &restarted, &[newcomer_id].into()).await?.contains(&newcomer_id));
+    Ok(())
+}
+
+#[tokio::test]
+async fn lookups_leave_the_bootnodes_half_though_it_alone_fills_an_answer() -> Result<()> {
+    let (bootnode, far, mut near) = (start_in(0b00).await?, start_in(0b10).await?, Vec::new());
+    for _ in 0..16 {
+        near.push(start_in(0b01).await?);
+    }
+    for node in near.iter().chain([&far]) {
+        bootnode.add_enr(node.local_enr()).unwrap();
+    }
+    let (local, far_id) = (start().await?, record(&far).id());
+    let cache = cache_of(&local, std::slice::from_ref(&bootnode)).await?;
+    assert!(find(&Discv5Lookup::new(local), &cache, &[far_id].into()).await?.contains(&far_id));
     Ok(())
 }
 

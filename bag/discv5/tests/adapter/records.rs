@@ -54,6 +54,7 @@ fn a_list_reads_the_same_however_it_was_saved() -> Result<()> {
     ] {
         assert_eq!(read(&text)?, [to_record(&a)?, to_record(&b)?], "{text:?}");
     }
+    assert_eq!(read("# None yet")?, []);
     Ok(())
 }
 
@@ -68,6 +69,8 @@ fn a_bad_list_is_refused_with_its_cause() {
         (b"enode://ab@192.0.2.1:30303".to_vec(), "line 1: an enode URL"),
         (b"\nBootnodes".to_vec(), "line 2: expected an ENR"),
         (utf16, "not UTF-8"),
+        (Vec::new(), "it is empty"),
+        ("\u{feff}\r\n".into(), "it is empty"),
         (vec![b'\n'; (4 << 20) + 1], "4 MiB"),
     ] {
         let error = read(bytes).unwrap_err();
