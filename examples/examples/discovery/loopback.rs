@@ -5,7 +5,7 @@ use std::{fmt, net::Ipv4Addr, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use kvbag::{
     Bag,
-    discovery::{CacheConfig, Lookup, NodeRecord},
+    discovery::{CacheConfig, DispenserConfig, Lookup, NodeRecord},
 };
 use kvbag_discv5::{
     Discv5Lookup,
@@ -24,6 +24,10 @@ use crate::slots::{Answer, Network};
 const NODES: usize = 50;
 const ACCEPTING: usize = 10;
 pub(crate) const SLOTS: usize = 8;
+
+/// Lookups are quick here, so a timer of a minute and the default backoff are both cut by this.
+const SPEED_UP: u32 = 30;
+pub(crate) const TIMER: Duration = Duration::from_secs(60 / SPEED_UP as u64);
 
 /// The whole TCP protocol: the listener sends one of these.
 const WELCOME: u8 = 1;
@@ -75,6 +79,10 @@ impl Network for Loopback {
         Ok(config.with_bootstrap([to_record(&self.nodes[0].local_enr())?]))
     }
 
+    fn dispenser_config(&self) -> DispenserConfig {
+        DispenserConfig::new().with_lookup_backoff(Duration::from_secs(1) / SPEED_UP, TIMER)
+    }
+
     /// The node's record has no address, so no run leaves a dead entry in the others' tables.
     async fn join(&self) -> Result<impl Lookup> {
         let key = CombinedKey::secp256k1_from_bytes(&mut self.own_key.encode())?;
@@ -102,7 +110,8 @@ impl fmt::Display for Loopback {
         write!(
             f,
             "Loopback: {NODES} discv5 nodes, of which {ACCEPTING} accept a connection. \
-             The restart is immediate."
+             The restart is immediate.\n\
+             The timer and the lookup backoff run {SPEED_UP} times as fast as on a real network."
         )
     }
 }

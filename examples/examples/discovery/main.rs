@@ -57,7 +57,7 @@ fn main() -> Result<()> {
 async fn on_loopback(rounds: u64) -> Result<()> {
     let mut network = Loopback::start().await?;
     let mut table = Table::start(&network, rounds);
-    for schedule in [Schedule::OnDemand, every(2)] {
+    for schedule in [Schedule::OnDemand, Schedule::Timer(loopback::TIMER)] {
         let mut runs = Vec::new();
         for _ in 0..rounds {
             runs.push(start_twice(&mut network, schedule).await?);

@@ -10,7 +10,9 @@ use std::{
 use anyhow::Result;
 use kvbag::{
     Bag, Clock,
-    discovery::{CacheConfig, Lookup, LookupError, LookupRequest, NodeId, NodeRecord},
+    discovery::{
+        CacheConfig, DispenserConfig, Lookup, LookupError, LookupRequest, NodeId, NodeRecord,
+    },
     memory::MemoryConfig,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -61,6 +63,10 @@ impl Network for Simulation {
     fn cache_config(&self) -> Result<CacheConfig> {
         let config = CacheConfig::new("simulation", [0; 32].into());
         Ok(config.with_bootstrap(self.directory.0.first().cloned()))
+    }
+
+    fn dispenser_config(&self) -> DispenserConfig {
+        DispenserConfig::new()
     }
 
     async fn join(&self) -> Result<impl Lookup> {

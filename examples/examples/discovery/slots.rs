@@ -28,6 +28,7 @@ pub(crate) trait Network: fmt::Display {
     async fn new_bag(&self) -> Result<Bag>;
     /// Who the node is, and its bootstrap nodes.
     fn cache_config(&self) -> Result<CacheConfig>;
+    fn dispenser_config(&self) -> DispenserConfig;
     /// Starts the node's discovery protocol, with an empty routing table.
     async fn join(&self) -> Result<impl Lookup>;
     async fn dial(&self, record: &NodeRecord) -> Answer;
@@ -79,7 +80,7 @@ async fn start(network: &impl Network, bag: &Bag, schedule: Schedule) -> Result<
     let (source, seed) = (network.join().await?, network.seed());
     let began = Instant::now();
     let cache = network.cache_config()?.open(bag.namespace("discovery")?).await?;
-    let config = DispenserConfig::new().with_lookup_size(LOOKUP_SIZE).with_seed(seed);
+    let config = network.dispenser_config().with_lookup_size(LOOKUP_SIZE).with_seed(seed);
     let (dials, lookups) = match schedule {
         Schedule::OnDemand => {
             let dispenser = config.start(&cache, source)?;
