@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
 use kvbag::limits::DEFAULT_MAX_VALUE_LEN;
 
-use crate::{check, dump, entry, escape, listing, status::Status};
+use crate::{check, dump, entry, escape, listing, migrate, status::Status};
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -34,6 +34,10 @@ pub(crate) struct Options {
     /// The namespace to work in
     #[arg(long, short, global = true, value_name = "NAME")]
     pub(crate) namespace: Option<String>,
+
+    /// The store that --store is being migrated to. Reads and writes then follow the migration
+    #[arg(long, global = true, value_name = "URL", env = "BAG_TARGET_URL", hide_env_values = true)]
+    target: Option<String>,
 
     /// Print results and errors as JSON, one object a line
     #[arg(long, global = true)]
@@ -63,6 +67,11 @@ pub(crate) enum Command {
     Dump(dump::Dump),
     /// Write the records of a dump to the store
     Restore(dump::Restore),
+    /// Move the store to another backend while programs keep using it
+    Migrate(migrate::Migrate),
+    /// Copy in the string keys of a Redis that kvbag never wrote
+    #[cfg(feature = "redis")]
+    Import(crate::import::Import),
     /// Print a deployment's guarantees and unsafe settings, and run the conformance suite on it
     Check(check::Check),
 }
@@ -71,6 +80,10 @@ impl Options {
     pub(crate) fn url(&self) -> Result<&str> {
         let given = self.store.as_deref().filter(|url| !url.trim().is_empty());
         given.ok_or_else(|| Status::Usage.because("name a store with --store URL or BAG_URL"))
+    }
+
+    pub(crate) fn target_url(&self) -> Option<&str> {
+        self.target.as_deref().filter(|url| !url.trim().is_empty())
     }
 
     /// The bytes of a key, group, prefix or lock name as it was typed.

@@ -53,6 +53,10 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) async fn run(self, options: &Options, console: &Console) -> Result<()> {
         options.expect_whole_store("check")?;
+        if options.target_url().is_some() {
+            let refusal = "check examines one store, and takes no --target or BAG_TARGET_URL";
+            return Err(Status::Usage.because(refusal));
+        }
         let cases: Vec<_> = Case::all().filter(|case| self.selects(case)).collect();
         if cases.is_empty() {
             return Err(Status::Usage.because("no case has such a name"));

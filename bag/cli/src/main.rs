@@ -6,10 +6,13 @@ mod console;
 mod dump;
 mod entry;
 mod escape;
+#[cfg(feature = "redis")]
+mod import;
 mod json;
 mod listing;
 #[cfg(unix)]
 mod lock;
+mod migrate;
 mod progress;
 mod status;
 mod store;
@@ -51,6 +54,9 @@ async fn run(Arguments { options, command }: Arguments, console: &Console) -> Re
         Command::Lock(command) => return command.run(&options, console).await,
         Command::Dump(command) => command.run(&options, console).await?,
         Command::Restore(command) => command.run(&options, console).await?,
+        Command::Migrate(command) => command.run(&options, console).await?,
+        #[cfg(feature = "redis")]
+        Command::Import(command) => command.run(&options, console).await?,
         Command::Check(command) => command.run(&options, console).await?,
     }
     Ok(Status::Done)

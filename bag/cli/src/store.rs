@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use kvbag::{
     Bag, KeyValueStore,
     datacenters::Datacenter,
+    migration::Migrating,
     store::{Capabilities, Durability, StoreUrl},
 };
 
@@ -37,9 +38,13 @@ pub(crate) async fn with_root<T>(
 ) -> Result<T> {
     let url = options.url()?;
     if if_missing == IfMissing::Refuse {
-        expect_present(url)?;
+        [url].into_iter().chain(options.target_url()).try_for_each(expect_present)?;
     }
-    let mut builder = Bag::builder(open(url).await?);
+    let store = open(url).await?;
+    let mut builder = match options.target_url() {
+        Some(target) => Bag::builder(Migrating::open(store, open(target).await?).await?),
+        None => Bag::builder(store),
+    };
     if let Some(len) = options.chosen_max_value_len() {
         builder = builder.with_max_value_len(len);
     }

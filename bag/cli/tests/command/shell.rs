@@ -76,6 +76,8 @@ impl Shell {
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bag"));
         command.env("BAG_URL", &self.url).current_dir(self.directory.path());
+        // The tester's own setting must not draw another store in.
+        command.env_remove("BAG_TARGET_URL");
         command.args(self.namespace.iter().flat_map(|name| ["--namespace", name]));
         command.args(line.split_whitespace()).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
