@@ -80,17 +80,27 @@ impl Driver {
                     }
                     self.start_lookups();
                 }
-                QueryResult::Bootstrap(outcome) if step.last => {
-                    let met: Vec<_> = self.swarm.connected_peers().copied().collect();
-                    self.knows_everyone =
-                        outcome.is_ok() && met.len().max(self.table.len()) < K_VALUE.get();
-                    if let Some(reply) = self.lookups.explorations.remove(&id) {
-                        let _ = reply.send(Ok(met));
-                    }
-                }
+                QueryResult::Bootstrap(outcome) => self.on_explored(id, outcome.is_ok(), step),
                 _ => {}
             },
             _ => {}
+        }
+    }
+
+    /// kad also explores of its own accord: now and then, and when a small network grows.
+    fn on_explored(&mut self, id: QueryId, is_in_time: bool, step: kad::ProgressStep) {
+        let met: Vec<_> = self.swarm.connected_peers().copied().collect();
+        let has_met_everyone = is_in_time && met.len().max(self.table.len()) < K_VALUE.get();
+        if step.last {
+            self.knows_everyone = has_met_everyone;
+            if let Some(reply) = self.lookups.explorations.remove(&id) {
+                let _ = reply.send(Ok(met));
+            }
+        } else if has_met_everyone
+            && let Some(mut next_bucket) = self.swarm.behaviour_mut().kad.query_mut(&id)
+        {
+            // It would only ask them all again.
+            next_bucket.finish();
         }
     }
 

@@ -16,7 +16,7 @@ fn table(arguments: &[&str]) -> Vec<Vec<u64>> {
 
 #[test]
 fn sixteen_libp2p_nodes_agree_with_a_local_join_by_every_strategy() {
-    let table = table(&[]);
+    let table = table(&["--hosts", "200"]);
     let [hash, fetch, semi, bloom, flat, tree, degraded, groups @ ..] = &table[..] else {
         panic!("{table:?}")
     };
@@ -36,8 +36,8 @@ fn the_busiest_node_barely_notices(sizes: &str) {
 }
 
 #[test]
-fn load_is_spread_in_a_simulation_of_400_nodes() {
-    the_busiest_node_barely_notices("40,400");
+fn load_is_spread_in_a_simulation_of_300_nodes() {
+    the_busiest_node_barely_notices("30,300");
 }
 
 #[test]

@@ -47,7 +47,8 @@ pub(crate) async fn run(hosts: u32, out: &mut impl Write) -> Result<()> {
     tokio::time::timeout(TIMEOUT, noticed).await.context("two nodes went unnoticed")?;
     let plan = workload::attacks(Strategy::SymmetricHash);
     measure(&nodes, "hash join, 2 nodes stopped", &plan, &attacks, out).await?;
-    writeln!(out, "\nEvery answer is complete, and equals the one worked out locally.\n")?;
+    writeln!(out, "\nThe last line's bytes include copies that were being restored meanwhile.")?;
+    writeln!(out, "Every answer is complete, and equals the one worked out locally.\n")?;
 
     let header = ["network", "attacks", "sum", "min", "max", "average"].map(Into::into).into();
     for row in [&header].into_iter().chain(summary.rows()) {

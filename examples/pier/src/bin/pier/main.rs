@@ -34,7 +34,7 @@ enum Command {
         )]
         nodes: Vec<u32>,
         /// How many host records each node adds. It adds twice as many fingerprints.
-        #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=50))]
+        #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=50))]
         hosts_per_node: u32,
     },
 }
