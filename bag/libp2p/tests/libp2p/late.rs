@@ -48,7 +48,7 @@ impl KeyValueStore for Late {
         };
         let (namespace, group, name) =
             (at.namespace().to_owned(), group.to_vec(), at.name().to_vec());
-        let (inner, value, how) = (Arc::clone(&self.inner), value.to_vec(), how.clone());
+        let (inner, value, how) = (Arc::clone(&self.inner), value.to_vec(), *how);
         let _ = catcher.send(Box::pin(async move {
             let at = Address::new(&namespace, Space::Group(&group), &name).unwrap();
             let _ = inner.put(at, &value, &how).await.unwrap();
