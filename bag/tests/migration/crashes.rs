@@ -76,7 +76,8 @@ async fn migrate_with(nth: usize, fault: Fault) -> Result<bool> {
 }
 
 async fn an_abort_may_die_at_any_write() -> Result<()> {
-    for nth in 0..4 {
+    // The state, the checkpoint, the receipt.
+    for nth in 0..3 {
         let world = World::new(0).await?;
         world.fill(3).await?;
         let (app, process) = (world.app().await?, world.process());
