@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kvbag::{
     Bag, ErrorKind, LockOptions, Ttl,
     migration::{Migrating, Phase, Stage},
@@ -14,33 +14,17 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     network::Mishap,
     snapshot,
-    world::{HOUR, LEASE, World, app_in, expect_error, expect_value},
+    world::{HOUR, SECOND, World, app_in, expect_error, expect_value, ready},
 };
 
 simulated![
     values_groups_locks_cells_and_deadlines_are_carried,
     an_abandoned_freeze_lapses_within_two_seconds_and_never_stops_reads,
-    a_slow_write_makes_the_freeze_end_and_is_not_lost,
-    a_write_that_lands_late_is_waited_for,
-    a_copy_that_lands_late_does_not_bring_a_deleted_key_back,
-    an_older_copy_cannot_undo_a_newer_one,
-    a_write_stalled_across_the_cut_is_not_acknowledged,
-    a_write_stalled_past_its_lease_is_copied_if_there_was_no_cut,
-    a_write_that_began_before_the_migration_is_not_missed,
     a_cancelled_write_does_not_hold_off_the_cut,
     writes_in_doubt_without_end_make_the_cut_give_up,
     scans_go_on_across_the_cut,
     the_source_may_go_away_after_the_cut,
 ];
-
-const SECOND: Duration = Duration::from_secs(1);
-
-async fn ready(keys: usize) -> Result<World> {
-    let world = World::new(0).await?;
-    world.fill(keys).await?;
-    world.migrator()?.backfill().await?;
-    Ok(world)
-}
 
 async fn values_groups_locks_cells_and_deadlines_are_carried() -> Result<()> {
     let world = World::new(0).await?;
@@ -89,105 +73,6 @@ async fn an_abandoned_freeze_lapses_within_two_seconds_and_never_stops_reads() -
     ensure!((SECOND..SECOND * 2).contains(&written), "a write took until {written:?}");
     ensure!(world.migrator()?.status().await? == Phase::Ready);
     world.finish().await
-}
-
-async fn a_slow_write_makes_the_freeze_end_and_is_not_lost() -> Result<()> {
-    let world = ready(1).await?;
-    let slow = world.process();
-    let app = slow.app().await?;
-    slow.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 5 / 6));
-    let migrator = world.migrator()?;
-    let write = async {
-        while migrator.status().await? != Phase::Cutting {}
-        sleep(Duration::from_millis(260)).await;
-        app.set("0", "new", HOUR).await
-    };
-    let (cutover, _) = tokio::try_join!(migrator.cut(), write)?;
-    ensure!(cutover.freezes() == 2 && cutover.pause() < SECOND * 2, "{cutover:?}");
-    world.expect_clean_cut()?;
-    expect_value(&app_in(&world.target)?, "0", Some("new")).await
-}
-
-async fn a_write_that_lands_late_is_waited_for() -> Result<()> {
-    let world = ready(1).await?;
-    let process = world.process();
-    let app = process.app().await?;
-    process.source.network.on_next_write_of("0", Mishap::LandLate(LEASE / 2));
-    expect_error(app.set("0", "late", HOUR).await, ErrorKind::Indeterminate, "on its way")?;
-    world.finish().await?;
-    expect_value(&app, "0", Some("late")).await
-}
-
-async fn a_copy_that_lands_late_does_not_bring_a_deleted_key_back() -> Result<()> {
-    let world = ready(0).await?;
-    let process = world.process();
-    let app = process.app().await?;
-    process.target.network.on_next_write_of("k", Mishap::LandLate(LEASE * 3 / 5));
-    app.set("k", "v", HOUR).await?;
-    sleep(SECOND / 5).await;
-    world.app().await?.delete("k").await?;
-    world.migrator()?.cut().await?;
-    sleep(LEASE).await;
-    expect_value(&app, "k", None).await
-}
-
-async fn an_older_copy_cannot_undo_a_newer_one() -> Result<()> {
-    // Each time the second write restores what the target has, so that there seems nothing to do.
-    for (key, restored) in [("0", Some("old")), ("absent", None)] {
-        let world = ready(1).await?;
-        let (slow, other) = (world.process(), world.app().await?);
-        let app = slow.app().await?;
-        let deadline = app.entry("0").await?.and_then(|entry| entry.expires_at());
-        slow.target.network.on_next_write_of(key, Mishap::Stall(SECOND));
-        app.set(key, "overtaken", HOUR).await?;
-        sleep(SECOND / 3).await;
-        match restored {
-            Some(value) => drop(other.set(key, value, deadline.context("no deadline")?).await?),
-            None => drop(other.delete(key).await?),
-        }
-        sleep(SECOND * 2).await;
-        expect_value(&app_in(&world.target)?, key, restored).await?;
-    }
-    Ok(())
-}
-
-async fn a_write_stalled_across_the_cut_is_not_acknowledged() -> Result<()> {
-    let world = ready(1).await?;
-    let stalled = world.process();
-    let (app, migrator) = (stalled.app().await?, world.migrator()?);
-    stalled.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 3));
-    let (written, cut) = tokio::join!(app.set("0", "lost", HOUR), migrator.cut());
-    cut?;
-    expect_error(written, ErrorKind::Indeterminate, "stalled across the cut")
-}
-
-async fn a_write_stalled_past_its_lease_is_copied_if_there_was_no_cut() -> Result<()> {
-    let world = ready(1).await?;
-    let stalled = world.process();
-    let (app, migrator) = (stalled.app().await?, world.migrator()?);
-    stalled.source.network.on_next_write_of("0", Mishap::Stall(LEASE * 3));
-    let sweep = async {
-        sleep(LEASE * 2).await;
-        migrator.backfill().await
-    };
-    tokio::try_join!(app.set("0", "kept", HOUR), sweep)?;
-    world.finish().await?;
-    expect_value(&app, "0", Some("kept")).await
-}
-
-async fn a_write_that_began_before_the_migration_is_not_missed() -> Result<()> {
-    for mishap in [Mishap::Stall(LEASE * 3), Mishap::LandLate(LEASE * 3 / 5)] {
-        let world = World::new(0).await?;
-        world.fill(1).await?;
-        let early = world.process();
-        let (app, migrator) = (early.app().await?, world.migrator()?);
-        early.source.network.on_next_write_of("0", mishap);
-        tokio::join!(app.set("0", "early", HOUR), migrator.backfill()).1?;
-        sleep(LEASE).await;
-        world.finish().await?;
-        expect_value(&app, "0", Some("early")).await?;
-    }
-    Ok(())
 }
 
 async fn a_cancelled_write_does_not_hold_off_the_cut() -> Result<()> {

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     snapshot,
-    world::{HOUR, LEASE, World, app_in, expect_error, expect_value},
+    world::{HOUR, LEASE, SECOND, World, app_in, expect_error, expect_value},
 };
 
 simulated![
@@ -39,8 +39,6 @@ simulated![
     a_store_can_move_on_and_back,
     the_migrations_records_are_hidden_and_reserved,
 ];
-
-const SECOND: Duration = Duration::from_secs(1);
 
 fn recording(migrator: Migrator, rate: u32) -> Result<(Migrator, Arc<Mutex<Vec<Progress>>>)> {
     let reports = Arc::new(Mutex::new(Vec::new()));

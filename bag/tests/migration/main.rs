@@ -33,6 +33,7 @@ mod plain_redis;
 mod refusals;
 mod servers;
 mod snapshot;
+mod stalls;
 mod world;
 
 type Case = fn() -> BoxFuture<'static, anyhow::Result<()>>;
@@ -66,6 +67,7 @@ fn main() -> ExitCode {
         chaos::trials(),
         crashes::trials(),
         cut::trials(),
+        stalls::trials(),
         lifecycle::trials(),
         caches::trials(),
         refusals::trials(),

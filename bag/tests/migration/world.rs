@@ -22,6 +22,7 @@ use tokio::{task::coop::unconstrained, time::Instant};
 use crate::{network::Network, snapshot};
 
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 /// Where the stored state has its step, and the step that is the cut.
@@ -168,6 +169,14 @@ impl Process {
     pub(crate) fn crash(&self) {
         self.links().iter().for_each(|link| link.faults.fail_all(Fault::Hang));
     }
+}
+
+/// A world whose backfill of `keys` keys is complete.
+pub(crate) async fn ready(keys: usize) -> Result<World> {
+    let world = World::new(0).await?;
+    world.fill(keys).await?;
+    world.migrator()?.backfill().await?;
+    Ok(world)
 }
 
 pub(crate) fn app_in(store: &Arc<dyn KeyValueStore>) -> Result<Bag> {
