@@ -7,7 +7,8 @@
 #   -datacenters  1, 2 and 3 in dc1, and 4 in dc2; there is a URL for each data centre
 #   -tls          node 1 wants a password, over TLS with a certificate from DIR/ca.pem
 #
-# Every write is synced, so a restart loses nothing. `tool FLAVOUR NODE ARGS...` runs nodetool.
+# Nodes run Paxos v2 and sync every write, so a restart loses nothing. Only -tls keeps Cassandra's
+# defaults, Paxos v1 and a periodic sync. `tool FLAVOUR NODE ARGS...` runs nodetool.
 
 cassandra_version=5.0.9
 cassandra_jars=${XDG_CACHE_HOME:-$HOME/.cache}/kvbag/cassandra-$cassandra_version
@@ -210,16 +211,21 @@ initial_token: "${tokens[$1 - 1]}"
 auto_bootstrap: false
 auto_snapshot: false
 use_deterministic_table_id: true
-paxos_variant: v2
-commitlog_sync: batch
 commitlog_total_space: 512MiB
 concurrent_compactors: 1
 # A machine that runs the tests too can stall a node for longer than the default 1 or 2 s.
 write_request_timeout: 8s
 cas_contention_timeout: 8s
 END
+    [[ $flavour == *-tls ]] || cat >>"$conf/cassandra.yaml" <<END
+paxos_variant: v2
+commitlog_sync: batch
+END
     [[ $flavour != *-tls ]] || cat >>"$conf/cassandra.yaml" <<END
+commitlog_sync: periodic
+commitlog_sync_period: 10s
 authenticator: PasswordAuthenticator
+authorizer: CassandraAuthorizer
 client_encryption_options:
   enabled: true
   optional: false

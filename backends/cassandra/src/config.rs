@@ -206,6 +206,8 @@ fn invalid(message: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn parse(url: &str) -> Result<CassandraConfig> {
@@ -255,5 +257,25 @@ mod tests {
     fn debug_hides_the_password() {
         let config = parse("cassandra://me:hunter2@a/k?datacenter=d").unwrap();
         assert!(!format!("{config:?}").contains("hunter2"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_url_puts_more_than_a_name_in_a_statement(
+            keyspace in "(k|K|_|7|%22|'|é){0,3}",
+            table in "(t|T|_|7|%22|%00|;){0,3}",
+            create in "d:[0-9]{1,11}[d:,1-]{0,2}",
+        ) {
+            let url = format!("cassandra://a/{keyspace}?datacenter=d&table={table}&create={create}");
+            match parse(&url) {
+                Ok(config) => {
+                    let plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+                    prop_assert_eq!(config.quoted_table().replace(plain, ""), "\"\".\"\"");
+                }
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::InvalidConfig),
+            }
+        }
     }
 }

@@ -60,8 +60,8 @@ impl Operation {
 
     pub(super) fn fail(self, error: &Error) {
         self.caller.finish(Some(match error.kind() {
-            // The doubt is about the writes of others in the round.
-            ErrorKind::Indeterminate if !self.has_effect => {
+            // These are about the writes of others in the round.
+            ErrorKind::Indeterminate | ErrorKind::Full if !self.has_effect => {
                 ErrorKind::Unavailable.because(error.message())
             }
             _ => error.clone(),

@@ -8,7 +8,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use kvbag_core::{ErrorKind, Result};
+use kvbag_core::{Error, ErrorKind, Result};
 
 use super::{
     Operation,
@@ -69,10 +69,17 @@ impl Round<'_> {
             if changes.is_empty() {
                 return Ok(());
             }
-            let Verdict::Refused(mut found) = self.table.apply(self.partition, &changes).await?
-            else {
-                self.rows.drain(..).for_each(Row::answer);
-                return Ok(());
+            let mut found = match self.table.apply(self.partition, &changes).await {
+                Ok(Verdict::Refused(found)) => found,
+                Ok(Verdict::Applied) => {
+                    self.rows.drain(..).for_each(Row::answer);
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::Full && changes.len() > 1 => {
+                    self.keep_only_deletes(&changes, &error);
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
             };
             if attempt % ATTEMPTS_BETWEEN_PAUSES == 0 {
                 if self.rows.len() > 1 {
@@ -90,6 +97,18 @@ impl Round<'_> {
         }
         Err(ErrorKind::Contention
             .because(format!("other writers changed the key {MAX_ATTEMPTS} times in a row")))
+    }
+
+    /// Cassandra's disk guardrail refuses any batch, and lets a lone transaction through.
+    fn keep_only_deletes(&mut self, changes: &[Change], full: &Error) {
+        for (mut row, change) in self.rows.drain(..).zip(changes) {
+            if change.entry.is_some() {
+                row.fail(full);
+            } else {
+                row.basis = Basis::Unread;
+                self.put_off.push(row);
+            }
+        }
     }
 
     async fn read(&mut self) -> Result<()> {

@@ -23,15 +23,13 @@ pub(super) async fn page(table: &Table, group: &Partition, options: &ScanOptions
     let mut page = Page::default();
     let mut names = Names::with_prefix(options.prefix());
     if let Some(cursor) = options.cursor() {
-        let last = cursor.as_bytes().strip_prefix(&[CURSOR_TAG]);
-        names = names
-            .after(last.filter(|last| last.len() <= MAX_NAME_LEN).ok_or_else(Cursor::malformed)?);
+        names = names.after(last_listed(cursor)?);
     }
     let mut walk = Walk::new(table, group, names, options.limit());
     while let Some(members) = walk.next().await? {
         let candidates = members.into_iter().map(|(member, stored)| Candidate {
             name: Bytes::copy_from_slice(&member),
-            cursor: Cursor::new([&[CURSOR_TAG], &member[..]].concat()),
+            cursor: cursor_after(&member),
             row: (!options.is_names_only()).then(|| (group.clone(), member, stored)),
         });
         if let Some(next) = fill(table, &mut page, options, candidates.collect()).await? {
@@ -39,6 +37,15 @@ pub(super) async fn page(table: &Table, group: &Partition, options: &ScanOptions
         }
     }
     Ok(page)
+}
+
+fn cursor_after(member: &[u8]) -> Cursor {
+    Cursor::new([&[CURSOR_TAG], member].concat())
+}
+
+fn last_listed(cursor: &Cursor) -> Result<&[u8]> {
+    let last = cursor.as_bytes().strip_prefix(&[CURSOR_TAG]);
+    last.filter(|last| last.len() <= MAX_NAME_LEN).ok_or_else(Cursor::malformed)
 }
 
 pub(super) async fn has_any(table: &Table, group: &Partition) -> Result<bool> {
@@ -93,5 +100,32 @@ impl<'a> Walk<'a> {
         let Partition { namespace, space, name } = self.group;
         let values = (namespace, space, name, &names.from, &names.before, self.limit.bound());
         self.table.session.execute_unpaged(&self.table.statements.members, values).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvbag_core::ErrorKind;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_cursor_is_refused_or_read_exactly(
+            tag in b'l'..b'o',
+            rest in vec(any::<u8>(), 0..2 * MAX_NAME_LEN),
+        ) {
+            let cursor = Cursor::new([&[tag], &rest[..]].concat());
+            match last_listed(&cursor) {
+                Ok(last) => {
+                    prop_assert!(last.len() <= MAX_NAME_LEN);
+                    prop_assert_eq!(&cursor_after(last), &cursor);
+                }
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::InvalidInput),
+            }
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use kvbag_core::{
     ErrorKind, Result,
-    store::{Cursor, Page, ScanOptions, ScanTarget, Space},
+    store::{Address, Cursor, Page, ScanOptions, ScanTarget, Space},
 };
 use scylla::response::query_result::QueryResult;
 
@@ -31,7 +31,7 @@ pub(super) async fn page(
         let mut candidates = Vec::new();
         for (position, first) in rows {
             let Some(first) = first else { continue };
-            let name = first.partition.address(&first.member).and_then(|at| target.name_for(at));
+            let name = first.address().and_then(|address| target.name_for(address));
             let Some(name) = name.filter(|name| name.starts_with(options.prefix())) else {
                 continue;
             };
@@ -91,10 +91,19 @@ struct FirstRow {
 }
 
 impl FirstRow {
+    fn is_in_group(&self) -> bool {
+        self.partition.space == Partition::GROUP
+    }
+
+    /// An address in the partition. A foreign first row must not hide the rest of a group.
+    fn address(&self) -> Option<Address<'_>> {
+        self.partition.address(if self.is_in_group() { b"any" } else { &self.member })
+    }
+
     async fn has_live_row(&self, table: &Table) -> Result<bool> {
-        let is_group = self.partition.space == Partition::GROUP;
-        Ok(!self.stored.is_absent(SystemTime::now())
-            || (is_group && members::has_any(table, &self.partition).await?))
+        let is_ours = self.partition.address(&self.member).is_some();
+        Ok((is_ours && !self.stored.is_absent(SystemTime::now()))
+            || (self.is_in_group() && members::has_any(table, &self.partition).await?))
     }
 }
 

@@ -31,7 +31,15 @@ pub(crate) fn of_preparing(error: PrepareError) -> Error {
 pub(super) fn of_connecting(config: &CassandraConfig, error: &NewSessionError) -> Error {
     let nodes: Vec<_> = config.endpoints.iter().map(ToString::to_string).collect();
     let (kind, cause) = match error {
-        NewSessionError::MetadataError(MetadataError::ConnectionPoolError(pool)) => of_pool(pool),
+        NewSessionError::MetadataError(MetadataError::ConnectionPoolError(pool)) => {
+            // The driver does not pass on the TLS alert that would tell.
+            let wish =
+                if config.tls.is_some() { "a client certificate that it trusts" } else { "TLS" };
+            match has_hung_up_on_greeting(pool) {
+                true => (ErrorKind::Unavailable, format!("it hung up; it may expect {wish}")),
+                false => of_pool(pool),
+            }
+        }
         other => (ErrorKind::Unavailable, other.to_string()),
     };
     printable(kind, &format!("cannot connect to Cassandra at {}: {cause}", nodes.join(", ")))
@@ -112,6 +120,15 @@ fn of_pool(error: &ConnectionPoolError) -> (ErrorKind, String) {
     misconfigured.map_or_else(
         || (ErrorKind::Unavailable, cause.to_string()),
         |cause| (ErrorKind::InvalidConfig, cause),
+    )
+}
+
+fn has_hung_up_on_greeting(error: &ConnectionPoolError) -> bool {
+    matches!(
+        error,
+        ConnectionPoolError::Broken {
+            last_connection_error: ConnectionError::ConnectionSetupRequestError(setup)
+        } if matches!(setup.error, Setup::BrokenConnection(_))
     )
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod failure;
 mod retry;
+mod routing;
 pub(crate) mod schema;
 mod settings;
 mod tls;
@@ -13,7 +14,7 @@ use scylla::{
     client::{
         execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder,
     },
-    policies::{host_filter::DcHostFilter, load_balancing::DefaultPolicy},
+    policies::host_filter::DcHostFilter,
     statement::{Consistency, SerialConsistency},
 };
 pub(crate) use settings::Settings;
@@ -25,15 +26,11 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Connects to the nodes of the configured data centre, and to no others.
 pub(crate) async fn connect(config: &CassandraConfig) -> Result<Session> {
-    let routing = DefaultPolicy::builder()
-        .prefer_datacenter(config.datacenter.clone())
-        .permit_dc_failover(false)
-        .token_aware(true);
     let profile = ExecutionProfile::builder()
         .consistency(Consistency::LocalQuorum)
         .serial_consistency(Some(SerialConsistency::LocalSerial))
         .request_timeout(Some(config.timeout))
-        .load_balancing_policy(routing.build())
+        .load_balancing_policy(Arc::new(routing::OneCoordinator::within(&config.datacenter)))
         .retry_policy(Arc::new(retry::ReadsOnly::default()))
         .speculative_execution_policy(None);
     let mut builder = SessionBuilder::new()

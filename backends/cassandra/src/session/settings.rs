@@ -96,7 +96,7 @@ impl Settings {
             ),
             warn(
                 self.any("paxos_variant", |variant| variant == "v1"),
-                "paxos_variant is v1: v2 takes fewer round trips and is safe while nodes join.",
+                "paxos_variant is v1: v2 is faster, and leaves fewer contended writes in doubt.",
             ),
             warn(
                 self.local_replicas < 3,
