@@ -8,7 +8,11 @@ use kvbag_conformance::{Case, Fixture, Verdict};
 use kvbag_core::store::Address;
 use libtest_mimic::{Completion, Trial};
 
-use crate::{raw::Raw, runtime};
+use crate::{
+    raw::Raw,
+    runtime,
+    venue::{Access, Venue},
+};
 
 const URL_VARIABLE: &str = "KVBAG_TEST_CASSANDRA_URL";
 
@@ -23,6 +27,15 @@ pub(crate) fn on_the_given_server() -> Vec<Trial> {
         Trial::ignorable_test(format!("given::conformance::{case}"), move || {
             runtime()?.block_on(run(case, &url)).map_err(Into::into)
         })
+    };
+    Case::all().map(trial).collect()
+}
+
+/// The suite on servers that the tests start.
+pub(crate) fn on(venue: &Venue) -> Vec<Trial> {
+    let trial = |case| {
+        let name = format!("conformance::{case}");
+        venue.trial(&name, Access::Shared, async move |servers| run(case, servers.url()).await)
     };
     Case::all().map(trial).collect()
 }

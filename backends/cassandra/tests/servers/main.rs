@@ -1,15 +1,92 @@
 //! The conformance suite on every kind of cluster, and what is particular to Cassandra.
 
 mod conformance;
+mod cost;
+mod errors;
+mod faults;
+mod footprint;
+mod format;
 mod raw;
+mod replicas;
+mod rig;
+mod security;
+mod tombstones;
+mod venue;
 
 use std::{io, process::ExitCode};
 
-use libtest_mimic::Arguments;
+use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::venue::{
+    Access::{Exclusive, Shared},
+    Venue,
+};
+
+/// Runs cases on one set of servers of a flavour, after the conformance suite if that is named.
+macro_rules! on {
+    ($flavour:literal $(, $suite:ident)?; $($access:ident $module:ident::$case:ident,)*) => {{
+        let (venue, mut trials) = (Venue::new($flavour), Vec::new());
+        $(trials.extend($suite::on(&venue));)?
+        $(
+            let name = concat!(stringify!($module), "::", stringify!($case));
+            trials.push(venue.case(name, $access, $module::$case));
+        )*
+        trials
+    }};
+}
+
+fn usual() -> Vec<Trial> {
+    on! { "cassandra";
+        Shared faults::stale_lock_holders_are_refused,
+        Shared faults::increments_apply_at_most_once,
+        Shared faults::a_write_whose_reply_is_lost_is_indeterminate_and_applies_once,
+        Shared faults::a_write_held_up_past_the_deadline_does_not_revive_the_entry,
+        Shared errors::a_silent_node_times_out_and_the_handle_recovers,
+        Shared errors::a_wrong_data_centre_or_a_missing_schema_is_named,
+        Shared footprint::what_is_not_ours_is_never_touched,
+        Shared footprint::cassandra_is_told_when_to_reclaim_a_row,
+        Shared footprint::the_largest_values_fit_a_request,
+        Shared format::the_fixture_is_read_whole,
+        Shared format::writes_give_the_rows_of_the_fixture,
+        Shared cost::calls_that_wait_for_a_partition_share_a_transaction,
+        Exclusive cost::an_uncontended_call_takes_the_documented_requests,
+        Exclusive faults::a_dead_node_is_named_at_once_and_the_handle_outlives_its_restart,
+    }
+}
+
+fn slow() -> [Vec<Trial>; 5] {
+    [
+        on! { "cassandra";
+            Exclusive tombstones::listings_get_past_200_000_expired_keys_and_members,
+            Exclusive tombstones::listings_get_past_200_000_deleted_keys_and_members,
+        },
+        on! { "cassandra-tls", conformance;
+            Shared security::a_wrong_password_is_named_and_not_shown,
+            Shared security::a_tls_mistake_is_named,
+            Shared security::the_documented_grants_are_enough,
+            Shared security::cassandras_defaults_are_not_taken_for_durable,
+            Exclusive errors::a_full_disk_is_named_and_can_be_emptied,
+        },
+        on! { "cassandra-tls";
+            Exclusive security::a_client_certificate_is_presented,
+        },
+        on! { "cassandra-cluster", conformance;
+            Exclusive faults::stale_lock_holders_are_refused,
+            Exclusive replicas::no_acknowledged_write_is_lost_with_a_replica_killed_under_load,
+            Exclusive replicas::work_goes_round_a_replica_that_hangs,
+        },
+        on! { "cassandra-datacenters";
+            Exclusive replicas::a_delete_everywhere_waits_for_every_data_centre,
+        },
+    ]
+}
+
 fn main() -> ExitCode {
-    let trials = conformance::on_the_given_server();
+    kvbag_testbed::faults::act_as_lock_holder_if_asked();
+    let mut trials = conformance::on_the_given_server();
+    trials.extend(usual());
+    trials.extend(slow().into_iter().flatten().map(|trial| trial.with_ignored_flag(true)));
     let mut arguments = Arguments::from_args();
     // Most of a case's time is spent waiting for a server.
     arguments.test_threads.get_or_insert(6);

@@ -12,6 +12,7 @@ use scylla::{
     client::{
         execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder,
     },
+    deserialize::row::DeserializeRow,
     response::query_result::QueryResult,
     serialize::row::SerializeRow,
 };
@@ -49,6 +50,18 @@ impl Raw {
 
     pub(crate) async fn run(&self, cql: &str, values: impl SerializeRow) -> Result<QueryResult> {
         Ok(self.session.query_unpaged(self.cql(cql), values).await?)
+    }
+
+    pub(crate) async fn rows<R>(&self, cql: &str) -> Result<Vec<R>>
+    where
+        R: for<'a> DeserializeRow<'a, 'a>,
+    {
+        let rows = self.run(cql, ()).await?.into_rows_result()?;
+        Ok(rows.rows()?.collect::<Result<_, _>>()?)
+    }
+
+    pub(crate) async fn number(&self, cql: &str) -> Result<i64> {
+        Ok(self.rows::<(i64,)>(cql).await?.pop().context("no row")?.0)
     }
 }
 

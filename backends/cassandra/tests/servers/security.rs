@@ -1,0 +1,103 @@
+//! A node with roles, TLS and otherwise Cassandra's default settings.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kvbag_cassandra::{CassandraConfig, Endpoint};
+use kvbag_core::{
+    ErrorKind::{InvalidConfig, Unavailable},
+    Guarantee,
+    store::{Durability, StoreUrl},
+};
+use kvbag_testbed::faults::works_again_within;
+use tokio::time::timeout;
+
+use crate::rig::{HOUR, PROMPT, Rig, config, eventually, fails, open, open_patiently};
+
+const MANUAL: &str = include_str!("../../../../docs/cassandra.md");
+
+async fn refused(config: CassandraConfig, cause: &str) -> Result<()> {
+    fails(timeout(PROMPT, config.with_timeout(HOUR).open()).await?, InvalidConfig, cause)
+}
+
+/// A file beside the node's authority.
+fn file(rig: &Rig, name: &str) -> Result<PathBuf> {
+    let authority = rig.url.parse::<StoreUrl>()?.options().text("ca_file")?;
+    Ok(PathBuf::from(authority.context("no ca_file")?).with_file_name(name))
+}
+
+pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<()> {
+    for user in ["cassandra", "nobody"] {
+        refused(rig.config()?.with_login(user, "wrong-secret"), "password are incorrect").await?;
+    }
+    refused(config(&rig.url.replace("cassandra:cassandra@", ""))?, "wants a user and a password")
+        .await
+}
+
+pub(crate) async fn a_tls_mistake_is_named(rig: Rig) -> Result<()> {
+    let trusting = |name| anyhow::Ok(rig.config()?.with_ca_file(file(&rig, name)?));
+    refused(trusting("missing.pem")?, "missing.pem").await?;
+    refused(trusting("node.key")?, "no PEM certificate").await?;
+    refused(trusting("node.pem")?, "UnknownIssuer").await?;
+    let node = [Endpoint::new("127.0.0.1", rig.address()?.port())];
+    let plain = CassandraConfig::new(node, "kvbag", "dc1").with_timeout(Duration::from_secs(5));
+    refused(plain.clone().with_tls(), "certificate").await?;
+    fails(plain.open().await, Unavailable, "may expect TLS")?;
+
+    let authority = fs::read_to_string(file(&rig, "ca.pem")?)?;
+    fs::write(file(&rig, "windows.pem")?, format!("\u{feff}{}", authority.replace('\n', "\r\n")))?;
+    open(trusting("windows.pem")?).await.map(drop)
+}
+
+pub(crate) async fn the_documented_grants_are_enough(rig: Rig) -> Result<()> {
+    rig.open().await?;
+    let (raw, config) = (rig.raw().await?, rig.config()?.with_login("app", "app-secret"));
+    raw.run("CREATE ROLE app WITH PASSWORD = 'app-secret' AND LOGIN = true", ()).await?;
+    let without_grants = open(config.clone()).await?;
+    fails(without_grants.get("key").await, InvalidConfig, "no SELECT permission")?;
+    ensure!(without_grants.capabilities().durability() == Durability::Unknown);
+
+    for grant in MANUAL.lines().filter(|line| line.starts_with("GRANT ")) {
+        raw.run(&grant.replace("shop.kvbag", "{table}"), ()).await?;
+    }
+    // A node remembers a role's permissions for a while.
+    let bag = eventually(async || {
+        let bag = open(config.clone()).await?;
+        bag.set("key", "", HOUR).await?;
+        ensure!(bag.capabilities().durability() != Durability::Unknown, "settings are hidden");
+        Ok(bag)
+    })
+    .await?;
+    works_again_within(&bag, PROMPT).await?;
+    bag.clear().await?;
+    ensure!(!format!("{bag:?} {:?}", bag.store()?).contains("secret"));
+    Ok(())
+}
+
+pub(crate) async fn cassandras_defaults_are_not_taken_for_durable(rig: Rig) -> Result<()> {
+    let bag = rig.open().await?;
+    ensure!(bag.require([Guarantee::Durable]).is_err());
+    let warnings = bag.store()?.warnings().await?.join("\n");
+    for weakness in ["commitlog_sync is periodic", "paxos_variant is v1", "fewer than three"] {
+        ensure!(warnings.contains(weakness), "{warnings}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn a_client_certificate_is_presented(rig: Rig) -> Result<()> {
+    // The file ends in `client_encryption_options`. The node trusts its own certificate.
+    let settings = file(&rig, "1/conf/cassandra.yaml")?;
+    let demand = "  require_client_auth: true\n  truststore: ../node.p12\n  truststore_password: throw-away\n";
+    fs::write(&settings, fs::read_to_string(&settings)? + demand)?;
+    rig.run("restart", 1).await?;
+
+    let with_key = |key| {
+        anyhow::Ok(rig.config()?.with_client_certificate(file(&rig, "node.pem")?, file(&rig, key)?))
+    };
+    works_again_within(&open_patiently(with_key("node.key")?).await?, PROMPT).await?;
+    refused(with_key("ca.pem")?, "no unencrypted PEM private key").await?;
+    refused(with_key("ca.key")?, "KeyMismatch").await?;
+    let error = rig.config()?.open().await.err().context("no certificate was needed")?;
+    ensure!(error.message().to_lowercase().contains("certificate"), "{error}");
+    Ok(())
+}
