@@ -15,7 +15,8 @@ async fn over_memory<L: IntoStore, F: Future<Output = kvbag::Result<L>>>(
     wrap: impl FnOnce(Arc<MemoryStore>, ManualClock) -> F,
 ) -> anyhow::Result<Fixture> {
     let clock = ManualClock::new();
-    let store = MemoryConfig::new().with_bytes(16 << 20).with_clock(clock.clone()).open().await?;
+    let store =
+        MemoryConfig::new().with_max_bytes(16 << 20).with_clock(clock.clone()).open().await?;
     let layer = wrap(Arc::new(store), clock.clone()).await?;
     Ok(Fixture::new(layer).with_clock(clock).fillable())
 }

@@ -57,12 +57,12 @@ impl MemoryConfig {
     }
 
     /// Caps the bytes of keys, values and bookkeeping (320 for each entry).
-    pub fn with_bytes(self, bytes: u64) -> Self {
+    pub fn with_max_bytes(self, bytes: u64) -> Self {
         Self { cap: Size { bytes, ..self.cap }, ..self }
     }
 
     /// Caps the number of entries: keys, group members, locks and fenced cells.
-    pub fn with_entries(self, entries: u64) -> Self {
+    pub fn with_max_entries(self, entries: u64) -> Self {
         Self { cap: Size { entries, ..self.cap }, ..self }
     }
 

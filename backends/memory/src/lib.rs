@@ -10,7 +10,7 @@
 //! use kvbag_memory::MemoryConfig;
 //!
 //! # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
-//! let ring = Bag::new(MemoryConfig::ring().with_entries(2).open().await?);
+//! let ring = Bag::new(MemoryConfig::ring().with_max_entries(2).open().await?);
 //! for key in ["a", "b", "c"] {
 //!     ring.set(key, "value", Ttl::Forever).await?;
 //! }

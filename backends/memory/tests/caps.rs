@@ -27,7 +27,7 @@ async fn sorted_keys(bag: &Bag) -> Vec<u8> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn compare_with_a_queue(steps: Vec<(u8, u8)>) {
-    let (ring, _) = open(MemoryConfig::ring().with_entries(5)).await;
+    let (ring, _) = open(MemoryConfig::ring().with_max_entries(5)).await;
     let mut queue = VecDeque::new();
     for (action, key) in steps {
         match action {
@@ -64,7 +64,7 @@ proptest! {
 
 #[tokio::test]
 async fn expired_entries_go_before_a_live_one_is_evicted() {
-    let (ring, clock) = open(MemoryConfig::ring().with_entries(2)).await;
+    let (ring, clock) = open(MemoryConfig::ring().with_max_entries(2)).await;
     ring.set("a", "v", Ttl::Forever).await.unwrap();
     ring.set("b", "v", SECOND).await.unwrap();
     clock.advance(SECOND);
@@ -76,7 +76,7 @@ async fn expired_entries_go_before_a_live_one_is_evicted() {
 
 #[tokio::test]
 async fn an_entry_that_can_never_fit_is_refused_before_anything_is_evicted() {
-    let (ring, _) = open(MemoryConfig::ring().with_bytes(4096)).await;
+    let (ring, _) = open(MemoryConfig::ring().with_max_bytes(4096)).await;
     ring.set("a", "v", Ttl::Forever).await.unwrap();
     let largest = vec![0; ring.capabilities().max_value_len()];
     assert!(ring.set("a key that takes it over the cap", largest, Ttl::Forever).await.is_err());
@@ -85,7 +85,7 @@ async fn an_entry_that_can_never_fit_is_refused_before_anything_is_evicted() {
 
 #[tokio::test]
 async fn a_ring_full_of_locks_refuses_a_write() {
-    let (ring, _) = open(MemoryConfig::ring().with_entries(1)).await;
+    let (ring, _) = open(MemoryConfig::ring().with_max_entries(1)).await;
     let lock = ring.lock("job", LockOptions::default()).await.unwrap();
     assert_eq!(ring.set("k", "v", Ttl::Forever).await.unwrap_err().kind(), ErrorKind::Full);
     assert!(lock.release().await.unwrap());
@@ -93,7 +93,7 @@ async fn a_ring_full_of_locks_refuses_a_write() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn both_caps_hold_at_every_moment() {
-    let (ring, _) = open(MemoryConfig::ring().with_entries(50).with_bytes(40_000)).await;
+    let (ring, _) = open(MemoryConfig::ring().with_max_entries(50).with_max_bytes(40_000)).await;
     let writers = (0..4_usize).map(|writer| {
         let ring = ring.clone();
         tokio::spawn(async move {

@@ -8,7 +8,7 @@ use kvbag_memory::MemoryConfig;
 
 async fn fixture(config: MemoryConfig) -> anyhow::Result<Fixture> {
     let clock = ManualClock::new();
-    let store = config.with_bytes(16 << 20).with_clock(clock.clone()).open().await?;
+    let store = config.with_max_bytes(16 << 20).with_clock(clock.clone()).open().await?;
     Ok(Fixture::new(store).with_clock(clock).fillable())
 }
 

@@ -15,7 +15,7 @@ fn resident() -> anyhow::Result<usize> {
 
 #[tokio::test]
 async fn a_hundred_times_the_cap_leaves_the_process_within_one_and_a_half() -> anyhow::Result<()> {
-    let ring = Bag::new(MemoryConfig::ring().with_bytes(CAP as u64).open().await?);
+    let ring = Bag::new(MemoryConfig::ring().with_max_bytes(CAP as u64).open().await?);
     let (value, mut keys, mut peak) = (vec![7; 256 << 10], (0_u64..).map(u64::to_be_bytes), 0);
 
     // Sizes change from one filling to the next, which is what fragments a heap.

@@ -17,7 +17,7 @@ const BOUND: Duration = Duration::from_secs(5);
 async fn tiers() -> (Bag, Faulty, Bag) {
     let other = root().await;
     let shared = Faulty::new(other.store().unwrap());
-    let near = MemoryConfig::ring().with_bytes(64 << 10).with_clock(TokioClock::new());
+    let near = MemoryConfig::ring().with_max_bytes(64 << 10).with_clock(TokioClock::new());
     let tiered = Tiered::new(near.open().await.unwrap(), shared.clone(), BOUND).unwrap();
     (Bag::new(tiered).with_stale_reads(), shared, other)
 }

@@ -18,7 +18,7 @@ simulated![
 ];
 
 async fn small_ring() -> Result<World> {
-    World::of(MemoryConfig::ring().with_entries(12), MemoryConfig::new(), 0).await
+    World::of(MemoryConfig::ring().with_max_entries(12), MemoryConfig::new(), 0).await
 }
 
 async fn a_key_deleted_after_its_eviction_stays_deleted() -> Result<()> {

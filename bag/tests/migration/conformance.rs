@@ -46,8 +46,8 @@ async fn fixture(phase: Phase, source: MemoryConfig) -> anyhow::Result<Fixture> 
     let clock = ManualClock::new();
     // The suite fills the authority.
     let target_bytes = if phase == Phase::Cut { SMALL } else { SMALL * 16 };
-    let source = source.with_bytes(SMALL).with_clock(clock.clone()).open().await?.into_store();
-    let target = MemoryConfig::new().with_bytes(target_bytes).with_clock(clock.clone());
+    let source = source.with_max_bytes(SMALL).with_clock(clock.clone()).open().await?.into_store();
+    let target = MemoryConfig::new().with_max_bytes(target_bytes).with_clock(clock.clone());
     let target = target.open().await?.into_store();
 
     // On paused time, so that several hundred fixtures do not each wait for a lease.

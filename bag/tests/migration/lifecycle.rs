@@ -224,7 +224,7 @@ async fn overwriting_removes_what_an_aborted_migration_left() -> Result<()> {
 }
 
 async fn a_full_source_can_still_be_emptied_and_left() -> Result<()> {
-    let world = World::of(MemoryConfig::new().with_entries(21), MemoryConfig::new(), 0).await?;
+    let world = World::of(MemoryConfig::new().with_max_entries(21), MemoryConfig::new(), 0).await?;
     world.fill(20).await?;
     let app = world.app().await?;
     world.migrator()?.backfill().await?;

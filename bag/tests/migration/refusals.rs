@@ -105,7 +105,8 @@ async fn a_target_that_took_over_is_not_taken_for_a_new_one() -> Result<()> {
 }
 
 async fn a_value_too_large_for_the_target_is_named() -> Result<()> {
-    let world = World::of(MemoryConfig::new(), MemoryConfig::new().with_bytes(1 << 16), 0).await?;
+    let world =
+        World::of(MemoryConfig::new(), MemoryConfig::new().with_max_bytes(1 << 16), 0).await?;
     app_in(&world.source)?.set("large\x1b", [0; 1 << 17], HOUR).await?;
     let (app, migrator) = (world.app().await?, world.migrator()?);
     expect_error(app.set("k", [0; 1 << 17], HOUR).await, InvalidInput, "at most")?;
@@ -118,7 +119,7 @@ async fn a_value_too_large_for_the_target_is_named() -> Result<()> {
 }
 
 async fn a_full_target_stops_the_backfill_and_not_the_programs() -> Result<()> {
-    let world = World::of(MemoryConfig::new(), MemoryConfig::new().with_entries(10), 0).await?;
+    let world = World::of(MemoryConfig::new(), MemoryConfig::new().with_max_entries(10), 0).await?;
     world.fill(20).await?;
     let app = world.app().await?;
     expect_error(world.migrator()?.backfill().await, Full, "could not copy")?;

@@ -78,7 +78,7 @@ async fn a_store_that_cannot_be_read_does_not_open_as_empty() -> Result<()> {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_store_is_named_and_catches_up_once_it_has_room() -> Result<()> {
-    let (_, bag) = faulty_bag(MemoryConfig::new().with_entries(8)).await;
+    let (_, bag) = faulty_bag(MemoryConfig::new().with_max_entries(8)).await;
     let cache = open_on(&bag, config()).await;
     let ballast = (0..8u8).map(|key| ([key], ""));
     assert!(bag.set_many(ballast, Ttl::After(MINUTE)).await.iter().any(Result::is_err));
