@@ -91,7 +91,7 @@ async fn keep_up(clock: Arc<ServerClock>, router: Arc<Router>) {
             }
         }
     };
-    tokio::join!(router.watch(), follow_time);
+    tokio::join!(router.watch(), router.probe_connections(), follow_time);
 }
 
 #[async_trait]

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use crate::{ErrorKind, Result};
 
-const MAX_RETRIES: usize = 100;
+const MAX_ATTEMPTS: usize = 100;
 
 /// Jittered pauses that grow from about 1 ms to about 50 ms, without end.
 pub(crate) fn pauses() -> ExponentialBackoff {
@@ -29,7 +29,7 @@ impl Conflicts {
     /// Waits before the next attempt, or reports contention when the attempts are used up.
     pub(crate) async fn back_off(&mut self) -> Result<()> {
         self.count += 1;
-        if self.count > MAX_RETRIES {
+        if self.count >= MAX_ATTEMPTS {
             return Err(ErrorKind::Contention
                 .because(format!("other writers changed the key {} times in a row", self.count)));
         }

@@ -3,15 +3,20 @@
 //! A write starts only within a lease of a read that found this data centre to be the primary,
 //! and is acknowledged only within a request timeout after that lease. Leases count from before
 //! the read was sent. So a lease and a request timeout after a demotion, every write that will
-//! ever be acknowledged here has been.
+//! ever be acknowledged here has been. A call that sends many requests ends with the lease itself,
+//! so that the last of them has a request timeout to land in.
 
 use std::{sync::Arc, time::Duration};
 
 use kvbag_core::{Error, ErrorKind, KeyValueStore, Result};
 use parking_lot::RwLock;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::record::{self, Status, Timing};
+use crate::layer::call::{Call, Operation};
 
 const READS_PER_LEASE: u32 = 3;
 
@@ -20,6 +25,7 @@ pub(super) struct Gate {
     pub(super) name: String,
     pub(super) store: Arc<dyn KeyValueStore>,
     view: RwLock<View>,
+    lease_changed: Notify,
 }
 
 #[derive(Debug)]
@@ -35,13 +41,20 @@ struct View {
 #[derive(Clone, Copy, Debug)]
 struct Term {
     epoch: u64,
-    acknowledge_until: Instant,
+    lease_end: Instant,
+    request_timeout: Duration,
+}
+
+impl View {
+    fn lease(&self) -> Duration {
+        self.status.as_ref().map_or_else(Timing::default, Status::timing).lease()
+    }
 }
 
 impl Gate {
     pub(super) fn new(name: String, store: Arc<dyn KeyValueStore>) -> Self {
         let view = View { status: None, read_at: Instant::now(), last_term: None };
-        Self { name, store, view: RwLock::new(view) }
+        Self { name, store, view: RwLock::new(view), lease_changed: Notify::new() }
     }
 
     pub(super) async fn refresh(&self) -> Result<Option<Status>> {
@@ -50,11 +63,17 @@ impl Gate {
         let mut view = self.view.write();
         if read_at >= view.read_at {
             if let Some(own) = status.as_ref().filter(|status| self.is_primary_in(status)) {
-                let timing = own.timing();
-                let acknowledge_until = read_at + timing.lease() + timing.request_timeout();
-                view.last_term = Some(Term { epoch: own.epoch(), acknowledge_until });
+                view.last_term = Some(Term {
+                    epoch: own.epoch(),
+                    lease_end: read_at + own.timing().lease(),
+                    request_timeout: own.timing().request_timeout(),
+                });
             }
+            let old_lease = view.lease();
             (view.status, view.read_at) = (status.clone(), read_at);
+            if view.lease() != old_lease {
+                self.lease_changed.notify_one();
+            }
         }
         Ok(status)
     }
@@ -62,8 +81,11 @@ impl Gate {
     pub(super) async fn keep_refreshing(self: Arc<Self>) {
         let mut last = Instant::now();
         loop {
-            let lease = self.lease();
-            sleep_until(last + lease / READS_PER_LEASE).await;
+            let lease = self.view.read().lease();
+            let pause = timeout_at(last + lease / READS_PER_LEASE, self.lease_changed.notified());
+            if pause.await.is_ok() {
+                continue;
+            }
             last = Instant::now();
             // An answer that takes longer than a lease would grant nothing.
             if let Ok(Err(error)) = timeout(lease, self.refresh()).await {
@@ -75,14 +97,17 @@ impl Gate {
     /// Runs a write if the lease allows one to start.
     pub(super) async fn guard<T>(
         &self,
+        call: Call<'_>,
         mut write: impl Future<Output = Result<T>> + Unpin,
     ) -> Result<T> {
         let mut term = self.admit()?;
+        let sends_many = call.items > 1 || call.operation == Operation::Clear;
+        let end = |term: Term| term.lease_end + term.request_timeout * u32::from(!sends_many);
         loop {
-            let finished = timeout_at(term.acknowledge_until, &mut write).await;
+            let finished = timeout_at(end(term), &mut write).await;
             let renewed = self.view.read().last_term.filter(|last| last.epoch == term.epoch);
             term = renewed.unwrap_or(term);
-            if Instant::now() >= term.acknowledge_until {
+            if Instant::now() >= end(term) {
                 return Err(ErrorKind::Indeterminate.because(format!(
                     "the write was still under way when the lease of data centre {:?} ended",
                     self.name
@@ -104,8 +129,8 @@ impl Gate {
     }
 
     fn open_term(&self, view: &View) -> Option<Term> {
-        let own = view.status.as_ref().filter(|status| self.is_primary_in(status))?;
-        view.last_term.filter(|_| view.read_at.elapsed() < own.timing().lease())
+        let is_primary = view.status.as_ref().is_some_and(|status| self.is_primary_in(status));
+        view.last_term.filter(|term| is_primary && Instant::now() < term.lease_end)
     }
 
     pub(super) fn refusal(&self, status: Option<&Status>) -> Error {
@@ -122,9 +147,5 @@ impl Gate {
 
     fn is_primary_in(&self, status: &Status) -> bool {
         status.primary() == Some(&self.name)
-    }
-
-    fn lease(&self) -> Duration {
-        self.view.read().status.as_ref().map_or_else(Timing::default, Status::timing).lease()
     }
 }

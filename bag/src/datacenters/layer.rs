@@ -68,7 +68,7 @@ impl Interceptor for Datacenter {
         call: Call<'a>,
         proceed: BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        if call.operation.is_write() { self.gate.guard(proceed).await } else { proceed.await }
+        if call.operation.is_write() { self.gate.guard(call, proceed).await } else { proceed.await }
     }
 
     fn adjust(&self, capabilities: Capabilities) -> Capabilities {

@@ -90,7 +90,7 @@ impl Datacenter {
         Ok(SwitchReport { status, pause: paused_at.elapsed() })
     }
 
-    /// Makes this data centre the primary again, after a switch away from it that did not finish.
+    /// Makes this data centre the primary again, and stops any switch away from it.
     pub async fn cancel_switch(&self) -> Result<Status> {
         let (status, version) = self.read().await?;
         if status.holder != self.name() {
@@ -109,10 +109,9 @@ impl Datacenter {
     }
 
     async fn promote(&self, status: Status, version: Version) -> Result<Status> {
-        if status.primary() == Some(self.name()) {
-            return Ok(status);
-        }
-        let promoted = status.promoting(self.name());
+        // Written even if unchanged: the new version stops a switch that has yet to demote.
+        let is_primary = status.primary() == Some(self.name());
+        let promoted = if is_primary { status } else { status.promoting(self.name()) };
         self.write(Some(version), &promoted).await.map(|_| promoted)
     }
 

@@ -1,6 +1,6 @@
 //! The lease and the switch-over, in Tokio's time, on stores that replicate only when repaired.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{cell::Cell, convert::Infallible, sync::Arc};
 
 use futures::TryStreamExt;
 use kvbag::{
@@ -182,15 +182,41 @@ async fn a_failed_first_repair_changes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn of_a_switch_and_its_cancellation_only_one_succeeds() {
-    let (east, west) = east_and_west().await;
-    let repair = || async {
-        east.repair(&west).await?;
-        east.operator.cancel_switch().await.map(drop)
-    };
-    let switch = east.operator.switch_over(&west.operator, repair).await;
-    assert_eq!(kind(switch), ErrorKind::Contention);
-    assert!(east.process().await.0.capabilities().is_writable());
-    refusal(&west.process().await.0).await;
+    for cancelled_in_repair in [1, 2] {
+        let ((east, west), repairs) = (east_and_west().await, Cell::new(0));
+        let repair = || async {
+            east.repair(&west).await?;
+            repairs.set(repairs.get() + 1);
+            if repairs.get() == cancelled_in_repair {
+                east.operator.cancel_switch().await?;
+            }
+            kvbag::Result::<()>::Ok(())
+        };
+        let switch = east.operator.switch_over(&west.operator, repair).await;
+        assert_eq!(kind(switch), ErrorKind::Contention);
+        assert!(east.process().await.0.capabilities().is_writable());
+        refusal(&west.process().await.0).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_of_many_requests_ends_with_the_lease() {
+    let ((bag, faulty), began) = (east_and_west().await.0.process().await, Instant::now());
+    faulty.fail_all(Fault::Hang);
+    let (cleared, mut deleted) = tokio::join!(bag.clear(), bag.delete_many(["a", "b"]));
+    assert_eq!([kind(cleared), kind(deleted.remove(0))], [ErrorKind::Indeterminate; 2]);
+    assert_eq!(began.elapsed().as_secs(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_lease_is_kept_up_from_the_designation_on() {
+    let east = Site::new("east").await.operator;
+    sleep(SECOND / 100).await;
+    east.designate(Timing::default().with_lease(SECOND / 5)).await.unwrap();
+    for _ in 0..40 {
+        sleep(SECOND / 20).await;
+        assert!(east.capabilities().is_writable());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,3 +49,9 @@ async fn a_policy_can_only_be_tightened() {
     let tighter = bag.with_policy(Policy::new().with_max_ttl(SECOND)).unwrap();
     assert_eq!(life(&tighter, Ttl::Default).await, Some(SECOND));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_maximum_ttl_refuses_a_fenced_cell_which_would_keep_its_value_for_ever() {
+    let bag = root().await.with_policy(Policy::new().with_max_ttl(HOUR)).unwrap();
+    assert_eq!(kind(bag.fenced_cell("c").unwrap().set(1.into(), "v").await), InvalidInput);
+}

@@ -79,6 +79,20 @@ impl Node {
         dialing.peek()?.as_ref().ok().filter(|link| link.is_open()).cloned()
     }
 
+    /// Asks the connection something, and lets go of it if it is dead.
+    pub(super) async fn probe(&self) {
+        if let Some(link) = self.open_link() {
+            // One that does not answer retires itself.
+            let _ = link.send(&redis::cmd("TIME"), Instant::now()).await;
+        }
+        let mut state = self.state.lock();
+        if let State::Dialed { dialing, .. } = &*state
+            && matches!(dialing.peek(), Some(Ok(link)) if !link.is_open())
+        {
+            *state = State::Idle;
+        }
+    }
+
     /// Callers that arrive during an attempt to connect share its outcome. Once one has timed out
     /// they fail at once, or every round of a long batch would wait for a timeout of its own.
     async fn link(&self) -> Result<Arc<Link>> {

@@ -30,6 +30,7 @@ use crate::{RedisConfig, config::Topology};
 /// A demoted primary takes writes until it hears of its demotion, so ask often.
 const SENTINEL_POLL: Duration = Duration::from_secs(1);
 const CLUSTER_POLL: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const LEAST_POLL: Duration = Duration::from_millis(100);
 
 /// Enough for `MOVED`, `ASK`, `NOSCRIPT` and `OOM` in a row. Further attempts are paced.
@@ -270,6 +271,15 @@ impl Router {
             if let Err(error) = self.refresh().await {
                 tracing::debug!(%error, "could not look up the Redis primaries");
             }
+        }
+    }
+
+    /// Never returns. Callers who give up before the timeout would not find a dead connection.
+    pub(crate) async fn probe_connections(&self) {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            let nodes: Vec<_> = self.nodes.lock().values().cloned().collect();
+            futures::future::join_all(nodes.iter().map(|node| node.probe())).await;
         }
     }
 

@@ -18,6 +18,21 @@ pub(crate) async fn increments_apply_at_most_once(rig: Rig) -> Result<()> {
     Ok(())
 }
 
+pub(crate) async fn a_dead_connection_is_replaced_though_no_caller_waits_for_it(
+    rig: Rig,
+) -> Result<()> {
+    let (proxies, config) = rig.behind_proxies().await?;
+    let (bag, keys) = (open(config.with_timeout(Duration::from_secs(2))).await?, numbered(64));
+    let impatient_read = async || {
+        let reads = tokio::time::timeout(Duration::from_millis(500), bag.get_many(&keys)).await;
+        Ok(reads.is_ok_and(|reads| reads.iter().all(Result::is_ok)))
+    };
+    eventually("every primary answers", impatient_read).await?;
+    proxies.iter().for_each(|proxy| proxy.arm(kvbag_testbed::Fault::Swallow));
+    ensure!(!impatient_read().await?, "no reply was swallowed");
+    eventually("every primary answers again", impatient_read).await
+}
+
 pub(crate) async fn stale_lock_holders_are_refused(rig: Rig) -> Result<()> {
     faults::stale_lock_holders_are_refused(rig.servers.url()).await
 }

@@ -43,6 +43,7 @@ fn main() -> ExitCode {
     let mut trials = trials! {
         faults::stale_lock_holders_are_refused ["redis"] slow ["redis-cluster", "valkey"];
         faults::increments_apply_at_most_once ["redis", "redis-cluster"] slow ["valkey-cluster"];
+        faults::a_dead_connection_is_replaced_though_no_caller_waits_for_it ["redis-cluster"];
         faults::a_handle_outlives_the_death_of_its_primary ["redis-sentinel"]
             slow ["redis-sentinel-tls", "valkey-sentinel"];
         faults::a_handle_leaves_a_primary_that_hangs [] slow ["redis-sentinel"];

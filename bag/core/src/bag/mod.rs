@@ -152,8 +152,9 @@ impl<S> Bag<S> {
         Ok(Self::with_scope(Scope { policy, ..Scope::clone(&self.scope) }))
     }
 
-    /// A handle whose [`get`](Self::get) and [`get_many`](Self::get_many) are
-    /// [stale-ok](Self::get_stale_ok). All else stays linearizable.
+    /// A handle whose [`get`](Self::get) and [`get_many`](Self::get_many), and the hits of
+    /// [`get_or_insert_with`](Self::get_or_insert_with), are [stale-ok](Self::get_stale_ok). All
+    /// else stays linearizable.
     #[must_use]
     pub fn with_stale_reads(&self) -> Self {
         Self::with_scope(Scope { freshness: Freshness::StaleOk, ..Scope::clone(&self.scope) })

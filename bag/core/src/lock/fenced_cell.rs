@@ -6,7 +6,7 @@ use crate::{Bag, Change, Entry, ErrorKind, FencingToken, Outcome, Result, Ttl, s
 /// also after being emptied, so a holder that lost its lock cannot overwrite its successor.
 ///
 /// A cell never expires, is never evicted, and is spared by `clear`. Use it with one lock name:
-/// tokens of different locks have no order.
+/// tokens of different locks have no order. A handle with a maximum TTL refuses to write one.
 #[derive(Clone, Debug)]
 pub struct FencedCell {
     bag: Bag,
