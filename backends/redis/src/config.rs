@@ -31,6 +31,7 @@ pub struct RedisConfig {
     pub(crate) database: u32,
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) timeout: Duration,
+    pub(crate) nodelay: bool,
     pub(crate) prefix: String,
     pub(crate) eviction: Eviction,
 }
@@ -82,6 +83,7 @@ impl RedisConfig {
             database: 0,
             tls: None,
             timeout: Duration::from_secs(5),
+            nodelay: false,
             prefix: "kvbag:".to_owned(),
             eviction: Eviction::Unknown,
         }
@@ -142,6 +144,12 @@ impl RedisConfig {
     /// Sets how long a server may take to answer, connecting included: 5 s unless set.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets `TCP_NODELAY`, which is off as in the `redis` crate. Off, concurrent commands share
+    /// packets, which saves CPU time on both sides and can add a round trip to a call.
+    pub fn with_nodelay(self, nodelay: bool) -> Self {
+        Self { nodelay, ..self }
     }
 
     /// Sets what every key of this store starts with: `kvbag:` unless set. Stores with different

@@ -14,13 +14,14 @@ impl RedisConfig {
     /// - `redis+sentinel://[user:password@]host[:26379][,host…]/primary[/database]`
     /// - `redis+cluster://[user:password@]host[:6379][,host…]`
     ///
-    /// The options are `prefix`, `timeout`, `evicts`, `tls`, `ca_file`, `cert_file` and
+    /// The options are `prefix`, `timeout`, `nodelay`, `evicts`, `tls`, `ca_file`, `cert_file` and
     /// `key_file`, and for Sentinel also `sentinel_user` and `sentinel_password`.
     pub fn from_url(url: &StoreUrl) -> Result<Self> {
         let mut config = Self::from_location(url)?;
         let mut options = url.options();
         config.prefix = options.text("prefix")?.unwrap_or(config.prefix);
         config.timeout = options.duration("timeout")?.unwrap_or(config.timeout);
+        config.nodelay = options.flag("nodelay")?.unwrap_or(config.nodelay);
         config.eviction = match options.flag("evicts")? {
             Some(true) => Eviction::Possible,
             Some(false) => Eviction::Never,
@@ -92,7 +93,8 @@ mod tests {
     fn a_url_says_what_the_builder_says() {
         assert_eq!(parse("redis://db/").unwrap(), RedisConfig::new("db", 6379));
         assert_eq!(
-            parse("rediss://me:p%40ss@[::1]:7/3?prefix=a:&timeout=250ms&evicts=false").unwrap(),
+            parse("rediss://me:p%40ss@[::1]:7/3?prefix=a:&timeout=250ms&evicts=false&nodelay=true")
+                .unwrap(),
             RedisConfig::new("::1", 7)
                 .with_tls()
                 .with_user("me")
@@ -100,6 +102,7 @@ mod tests {
                 .with_database(3)
                 .with_prefix("a:")
                 .with_timeout(Duration::from_millis(250))
+                .with_nodelay(true)
                 .with_eviction(Eviction::Never)
         );
         assert_eq!(

@@ -48,6 +48,7 @@ pub(super) struct Dialer {
     pub(super) database: u32,
     pub(super) tls: Option<TlsConnector>,
     pub(super) timeout: Duration,
+    pub(super) nodelay: bool,
 }
 
 pub(crate) struct Link {
@@ -64,7 +65,7 @@ impl Link {
     pub(super) async fn open(server: &Endpoint, dialer: &Dialer) -> Result<Self> {
         let unreachable = |error| cannot_connect(server, &error);
         let tcp = TcpStream::connect((server.host(), server.port())).await.map_err(unreachable)?;
-        tcp.set_nodelay(true).map_err(unreachable)?;
+        tcp.set_nodelay(dialer.nodelay).map_err(unreachable)?;
         let link = match &dialer.tls {
             Some(tls) => {
                 let name = ServerName::try_from(server.host().to_owned())

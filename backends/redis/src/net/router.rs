@@ -61,7 +61,8 @@ impl Router {
         config.check()?;
         let tls = config.tls.as_ref().map(tls::connector).transpose()?;
         let dialer = |role, login, database| {
-            Arc::new(Dialer { role, login, database, tls: tls.clone(), timeout: config.timeout })
+            let RedisConfig { timeout, nodelay, .. } = *config;
+            Arc::new(Dialer { role, login, database, tls: tls.clone(), timeout, nodelay })
         };
         let role = match config.topology {
             Topology::Standalone => Role::Standalone,
