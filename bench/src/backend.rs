@@ -51,7 +51,8 @@ impl Backend {
         let (directory, name) =
             (scratch_directory()?, format!("b{:05x}", rand::random::<u32>() >> 12));
         let url = match self {
-            Self::Ring | Self::Moka => format!("{self}://?bytes={CACHE_BYTES}"),
+            Self::Ring => format!("ring://?bytes={CACHE_BYTES}"),
+            Self::Moka => format!("moka://?bytes={CACHE_BYTES}&lock_bytes={CACHE_BYTES}"),
             Self::Rocksdb => format!("rocksdb://{}?sync=false", directory.path().display()),
             Self::Redis => format!("{}?prefix={name}:", self.server_url()?),
             Self::Cassandra => format!("{}&table={name}", self.server_url()?),
