@@ -223,7 +223,7 @@ impl Context {
 
 async fn clear_locks(store: &dyn KeyValueStore, namespace: &str) -> Result<()> {
     let target = ScanTarget::Entries { namespace, space: Space::Locks };
-    let mut pages = pages(store, target, ScanOptions::default().names_only());
+    let mut pages = pages(store, target, ScanOptions::default().with_names_only(true));
     while let Some(page) = pages.try_next().await? {
         for item in page.items() {
             let address = Address::new(namespace, Space::Locks, item.name())?;

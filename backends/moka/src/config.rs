@@ -77,7 +77,7 @@ impl MokaConfig {
     }
 
     /// Sets what a full cache drops.
-    pub fn with_policy(self, policy: EvictionPolicy) -> Self {
+    pub fn with_eviction_policy(self, policy: EvictionPolicy) -> Self {
         Self { policy, ..self }
     }
 

@@ -9,7 +9,7 @@
 //! use kvbag_moka::{EvictionPolicy, MokaConfig};
 //!
 //! # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
-//! let config = MokaConfig::new().with_max_bytes(16 << 20).with_policy(EvictionPolicy::TinyLfu);
+//! let config = MokaConfig::new().with_max_bytes(16 << 20).with_eviction_policy(EvictionPolicy::TinyLfu);
 //! let bag = Bag::new(config.open().await?);
 //! bag.set("greeting", "hello", Ttl::Forever).await?;
 //! assert_eq!(bag.get("greeting").await?.unwrap(), "hello");

@@ -8,7 +8,7 @@ use kvbag_moka::{EvictionPolicy, MokaConfig};
 
 async fn fixture(policy: EvictionPolicy) -> anyhow::Result<Fixture> {
     let clock = ManualClock::new();
-    let config = MokaConfig::new().with_max_bytes(32 << 20).with_policy(policy);
+    let config = MokaConfig::new().with_max_bytes(32 << 20).with_eviction_policy(policy);
     let store = config.with_clock(clock.clone()).open().await?;
     Ok(Fixture::new(store).with_clock(clock).fillable())
 }

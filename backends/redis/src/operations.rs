@@ -134,10 +134,7 @@ impl Operations {
         Ok(request.then(|reply| {
             let counter = string(reply, Access::Write)?.and_then(|record| {
                 let entry = record::entry(record).ok()?;
-                Some(Counter::new(
-                    str::from_utf8(entry.value()).ok()?.parse().ok()?,
-                    entry.deadline(),
-                ))
+                Some(Counter::new(str::from_utf8(entry.value()).ok()?.parse().ok()?, entry.stamp()))
             });
             counter.ok_or_else(|| unexpected_reply(Access::Write))
         }))

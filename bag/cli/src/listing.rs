@@ -59,10 +59,8 @@ impl Scan {
     }
 
     async fn entries<S>(&self, bag: &Bag<S>, prefix: &[u8], console: &Console) -> Result<()> {
-        let mut scan = ScanOptions::default().with_prefix(prefix);
-        if !self.long && !console.is_json() {
-            scan = scan.names_only();
-        }
+        let names_only = !self.long && !console.is_json();
+        let mut scan = ScanOptions::default().with_prefix(prefix).with_names_only(names_only);
         let (mut left, mut unreadable) = (self.limit.unwrap_or(usize::MAX), 0_u64);
         while left > 0 {
             let page = bag.scan_page(&scan).await?;

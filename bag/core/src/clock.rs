@@ -19,7 +19,8 @@ pub trait Clock: fmt::Debug + Send + Sync + 'static {
         deadline != Deadline::NEVER && deadline.has_passed(self.now())
     }
 
-    /// Returns once this clock has reached `time`.
+    /// Returns once this clock has reached `time`. A clock that can stand still or jump must
+    /// override this: the default reads it once, and waits on Tokio's timer.
     async fn sleep_until(&self, time: SystemTime) {
         // Timed monotonically, so that a wall clock set back does not stretch a lease.
         tokio::time::sleep(time.duration_since(self.now()).unwrap_or_default()).await;

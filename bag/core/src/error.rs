@@ -6,6 +6,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why an operation failed. A failed condition is never an error: see [`Outcome`](crate::Outcome).
 ///
 /// The message names the cause, and never holds a password or a stored value.
+/// [`ErrorKind::because`] makes one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{kind}: {message}")]
 pub struct Error {
@@ -14,11 +15,6 @@ pub struct Error {
 }
 
 impl Error {
-    /// Creates an error. Keep passwords and stored values out of `message`.
-    pub fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, message: message.into() }
-    }
-
     /// The class of failure, which tells a caller what is safe to do next.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -82,6 +78,6 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// Creates an error of this kind. Keep passwords and stored values out of `message`.
     pub fn because(self, message: impl Into<Arc<str>>) -> Error {
-        Error::new(self, message)
+        Error { kind: self, message: message.into() }
     }
 }

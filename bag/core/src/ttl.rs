@@ -40,6 +40,18 @@ impl From<SystemTime> for Ttl {
 }
 
 /// A handle's retention rules. They bind writes through that handle and are not stored.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use kvbag_core::*;
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+/// let day = Duration::from_secs(24 * 60 * 60);
+/// let sessions = bag.with_policy(Policy::new().with_max_ttl(day))?;
+/// sessions.set("alice", "token", Ttl::Default).await?;
+/// assert!(sessions.set("bob", "token", Ttl::Forever).await.is_err());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Policy {
@@ -58,7 +70,8 @@ impl Policy {
         Self { default_ttl: Some(ttl), ..self }
     }
 
-    /// Refuses writes that ask for a longer life, [`Ttl::Forever`] included.
+    /// Refuses writes that ask for a longer life, [`Ttl::Forever`] included. [`Ttl::Keep`] and an
+    /// increment ask for none, and leave the expiry that another handle gave a live entry.
     pub fn with_max_ttl(self, ttl: Duration) -> Self {
         Self { max_ttl: Some(ttl), ..self }
     }

@@ -1,10 +1,14 @@
 //! Whatever bytes or text come in, a decoder refuses them or gives back what was encoded.
 
+use std::time::SystemTime;
+
 use kvbag::{
-    Bag, ErrorKind, FencingToken, Version,
+    Bag, Entry, ErrorKind, FencingToken, Version,
     memory::MemoryConfig,
     store::{
-        Address, Cursor, Deadline, Expiry, Lease, Owner, PutOptions, ScanOptions, Space, StoreUrl,
+        Address, Cursor, Deadline, Expiry, Lease, LeaseOptions, Owner, PutOptions, ScanOptions,
+        Space, Stamp, StoreUrl,
+        rules::{self, Effect},
     },
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -50,14 +54,19 @@ proptest! {
     }
 
     #[test]
-    fn a_lease_is_read_only_whole(token: u64, millis: u64, cut in 0..Lease::ENCODED_LEN) {
+    fn a_lease_is_read_only_whole(token: u64, millis: u64, cut: prop::sample::Index) {
         let deadline = Deadline::from_unix_millis(millis);
         let lease = Lease::new(Owner::generate(), FencingToken::new(token), deadline);
         let encoded = lease.encode();
         prop_assert_eq!(Lease::decode(&encoded)?, lease);
-        prop_assert!(Lease::decode(&encoded[..cut]).is_err());
+        prop_assert!(Lease::decode(&encoded[..cut.index(encoded.len())]).is_err());
         prop_assert!(Lease::decode(&[&encoded[..], b"x"].concat()).is_err());
-        prop_assert!(lease.reclaim_at(std::time::SystemTime::now()) >= deadline);
+        let stored = Entry::new(encoded.into(), Stamp::fresh(Deadline::NEVER));
+        let renewal = LeaseOptions::new(lease.owner(), HOUR);
+        let (effect, _) = rules::renew(Some(&stored), SystemTime::now(), &renewal)?;
+        if let Effect::Write(renewed) = effect {
+            prop_assert!(renewed.deadline() >= deadline);
+        }
     }
 
     #[test]

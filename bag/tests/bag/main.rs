@@ -14,6 +14,7 @@ mod observing;
 mod opening;
 mod outages;
 mod policy;
+mod spawning;
 mod tiered;
 mod typed;
 

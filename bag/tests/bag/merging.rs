@@ -76,3 +76,11 @@ async fn a_loader_that_fails_or_is_cancelled_lets_the_next_one_run() {
     assert!(hung.is_err() && failing.is_err());
     assert_eq!(sound.unwrap(), "loaded");
 }
+
+#[tokio::test]
+async fn a_ttl_that_no_loaded_value_could_get_is_refused_before_the_load() {
+    let (bag, loads) = (root().await, AtomicUsize::new(0));
+    let load = || async { loads.fetch_add(1, SeqCst).to_string() };
+    assert_eq!(kind(bag.get_or_insert_with("k", Ttl::Keep, load).await), ErrorKind::InvalidInput);
+    assert_eq!(loads.into_inner(), 0);
+}

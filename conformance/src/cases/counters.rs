@@ -8,6 +8,7 @@ use crate::context::{Context, HOUR, MILLISECOND};
 cases![
     an_absent_counter_starts_from_zero_and_gets_the_ttl,
     a_counter_is_its_decimal_text,
+    an_increment_gives_the_version_that_it_wrote,
     an_initial_value_applies_only_to_an_absent_key,
     a_live_counter_keeps_its_deadline,
     an_expired_counter_starts_again,
@@ -30,6 +31,15 @@ async fn a_counter_is_its_decimal_text(cx: &Context) -> Result<()> {
     for (delta, sum) in [(1, 6), (994, 1000), (-1000, 0), (-1, -1), (10, 9)] {
         same!(bag.increment("k", delta, HOUR).await?, sum);
         holds!(bag, "k", sum.to_string());
+    }
+    Ok(())
+}
+
+async fn an_increment_gives_the_version_that_it_wrote(cx: &Context) -> Result<()> {
+    let bag = cx.bag()?;
+    for _ in 0..2 {
+        let counter = bag.increment_counter("k", 1, HOUR).await?;
+        same!(counter.version(), some!(bag.entry("k").await?).version());
     }
     Ok(())
 }

@@ -147,20 +147,20 @@ impl KeyValueStore for Tree {
         }
         self.rule(at, |live, now| {
             let live = if self.has(IncrementIsGetThenSet) { early.as_ref() } else { live };
-            let counter = match (self.flaw, rules::increment(live, now, how)) {
+            let (value, deadline) = match (self.flaw, rules::increment(live, now, how)) {
                 (Some(IncrementGoesThroughADouble), Ok((_, sum))) => {
-                    Counter::new(sum.value() as f64 as i64, sum.deadline())
+                    (sum.value() as f64 as i64, sum.deadline())
                 }
                 (Some(IncrementRestartsTheTtl), Ok((_, sum))) => {
-                    Counter::new(sum.value(), how.expiry().deadline(None, now)?)
+                    (sum.value(), how.expiry().deadline(None, now)?)
                 }
                 (Some(IncrementWraps), Err(error)) if error.kind() == ErrorKind::Overflow => {
-                    Counter::new(i64::MIN, Deadline::NEVER)
+                    (i64::MIN, Deadline::NEVER)
                 }
                 (_, ruling) => return ruling,
             };
-            let text = counter.value().to_string().into();
-            Ok((Effect::Write(Entry::new(text, Stamp::fresh(counter.deadline()))), counter))
+            let (text, stamp) = (value.to_string().into(), Stamp::fresh(deadline));
+            Ok((Effect::Write(Entry::new(text, stamp)), Counter::new(value, stamp)))
         })
     }
 

@@ -169,8 +169,11 @@ impl<'a> Walk<'a> {
     async fn cells(&mut self, store: &dyn KeyValueStore, bag: &Bag) -> Result<()> {
         let namespace = bag.namespace_name().unwrap_or(ROOT_NAMESPACE);
         let target = ScanTarget::Entries { namespace, space: Space::Locks };
-        let mut pages =
-            pages(store, target, ScanOptions::default().with_prefix(CELL_TAG).names_only());
+        let mut pages = pages(
+            store,
+            target,
+            ScanOptions::default().with_prefix(CELL_TAG).with_names_only(true),
+        );
         while let Some(page) = pages.try_next().await? {
             for name in page.items().iter().filter_map(|item| item.name().strip_prefix(CELL_TAG)) {
                 let read = read_cell(&bag.fenced_cell(name)?).await;

@@ -15,6 +15,17 @@ use crate::{
 
 impl<S> Bag<S> {
     /// [`get`](Self::get) for any number of keys, with one result each, in order.
+    ///
+    /// ```
+    /// # use kvbag_core::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// bag.set("a", "1", Ttl::Forever).await?;
+    /// let values: Vec<_> = bag.get_many(["a", "b"]).await.into_iter().collect::<Result<_>>()?;
+    /// assert_eq!(values, [Some("1".into()), None]);
+    /// # Ok(()) }
+    /// ```
+    #[must_use = "each key has a result of its own, which may be an error"]
     pub async fn get_many(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -34,6 +45,7 @@ impl<S> Bag<S> {
 
     /// [`set`](Self::set) for any number of keys, with one result each, in order. If a key comes
     /// twice, the later value wins.
+    #[must_use = "each key has a result of its own, which may be an error"]
     pub async fn set_many(
         &self,
         items: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
@@ -56,6 +68,7 @@ impl<S> Bag<S> {
     }
 
     /// [`delete`](Self::delete) for any number of keys, with one result each, in order.
+    #[must_use = "each key has a result of its own, which may be an error"]
     pub async fn delete_many(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,
@@ -73,6 +86,7 @@ impl<S> Bag<S> {
     }
 
     /// [`touch`](Self::touch) for any number of keys, with one result each, in order.
+    #[must_use = "each key has a result of its own, which may be an error"]
     pub async fn touch_many(
         &self,
         keys: impl IntoIterator<Item = impl AsRef<[u8]>>,

@@ -60,6 +60,18 @@ impl<S> Bag<S> {
     /// It is no snapshot: it gives whatever is live throughout, and nothing that is dead
     /// throughout. A group's members come once each, in byte order. A namespace's keys come in
     /// any order, perhaps twice, and may cost as much as the whole store: keep that off hot paths.
+    ///
+    /// ```
+    /// # use kvbag_core::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// # bag.set("alice", "token", Ttl::Forever).await?;
+    /// let mut listing = bag.scan();
+    /// while let Some((key, entry)) = listing.try_next().await? {
+    ///     println!("{key:?} expires at {:?}", entry.expires_at());
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn scan(&self) -> Listing<(Bytes, Entry)> {
         self.scan_prefix([])
     }
@@ -91,7 +103,7 @@ impl<S> Bag<S> {
     }
 
     fn names(&self, target: Target) -> BoxStream<'static, Result<Bytes>> {
-        let items = self.list(target, ScanOptions::default().names_only());
+        let items = self.list(target, ScanOptions::default().with_names_only(true));
         items.map_ok(|item| item.name().clone()).boxed()
     }
 

@@ -8,11 +8,12 @@ use super::{AddOrGet, Bag};
 use crate::{
     Condition, Entry, Error, Result, Ttl,
     retry::Conflicts,
-    store::{Address, DeleteOptions, GetOptions, PutOptions, provided::unchanged_since},
+    store::{Address, DeleteOptions, Expiry, GetOptions, PutOptions, provided::unchanged_since},
 };
 
 /// What a [`merge`](Bag::merge) does to its key.
 #[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Change<V = Bytes> {
     /// Write this value with this TTL.
     Write(V, Ttl),
@@ -23,7 +24,8 @@ pub enum Change<V = Bytes> {
 }
 
 impl<V> Change<V> {
-    /// [`Change::Write`] from anything that converts, such as a `String` and a `Duration`.
+    /// [`Change::Write`] from anything that converts, such as a `String` and a `Duration`. The
+    /// change owns its value, so copy borrowed bytes with `to_vec`.
     pub fn write(value: impl Into<V>, ttl: impl Into<Ttl>) -> Self {
         Self::Write(value.into(), ttl.into())
     }
@@ -44,7 +46,8 @@ impl<S> Bag<S> {
     ///
     /// `decide` gives a change and an answer. It runs again after each conflict, and the caller
     /// gets the answer of the attempt that committed. After 100 conflicts the error is
-    /// [`Contention`](crate::ErrorKind::Contention). Merges of one key in one process take turns.
+    /// [`Contention`](crate::ErrorKind::Contention). Merges of one key through one root handle take
+    /// turns.
     ///
     /// ```
     /// # use kvbag_core::{Bag, Change, Ttl};
@@ -69,6 +72,19 @@ impl<S> Bag<S> {
     }
 
     /// Like [`merge`](Self::merge), with a `decide` that can fail. Its error changes nothing.
+    ///
+    /// ```
+    /// # use kvbag_core::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// bag.set("seats", "0", Ttl::Forever).await?;
+    /// let booked = bag.try_merge("seats", |entry| match entry {
+    ///     Some(seats) if seats.value() != "0" => Ok((Change::write("0", Ttl::Keep), ())),
+    ///     _ => Err(Box::<dyn std::error::Error>::from("sold out")),
+    /// });
+    /// assert_eq!(booked.await.unwrap_err().to_string(), "sold out");
+    /// # Ok(()) }
+    /// ```
     pub async fn try_merge<T, E: From<Error>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -117,8 +133,22 @@ impl<S> Bag<S> {
 
     /// Reads a value, and on a miss stores what `load` gives.
     ///
-    /// Within a process one loader runs at a time for a key, and the callers that waited read its
-    /// value. If another process stored a value meanwhile, that one wins.
+    /// Among the handles that come from one root, one loader runs at a time for a key, and the
+    /// callers that waited read its value. So a loader must not ask for its own key this way. If
+    /// another process stored a value meanwhile, that one wins.
+    ///
+    /// If the value cannot be stored, as in a full or read-only store, the call fails.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use kvbag_core::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// let hour = Duration::from_secs(3600);
+    /// bag.get_or_insert_with("page", hour, || async { "rendered" }).await?;
+    /// assert_eq!(bag.get_or_insert_with("page", hour, || async { "again" }).await?, "rendered");
+    /// # Ok(()) }
+    /// ```
     pub async fn get_or_insert_with<V: Into<Bytes>, F: Future<Output = V>>(
         &self,
         key: impl AsRef<[u8]>,
@@ -143,7 +173,11 @@ impl<S> Bag<S> {
     {
         let (key, ttl) = (key.as_ref(), ttl.into());
         // A bad TTL should show on a hit too, and not cost a load.
-        let _ = self.put_options(ttl, Condition::IfAbsent)?;
+        if self.put_options(ttl, Condition::IfAbsent)?.expiry()
+            == (Expiry::Keep { if_absent: None })
+        {
+            return Err(Expiry::nothing_to_keep().into());
+        }
         if let Some(value) = self.get(key).await? {
             return Ok(value);
         }

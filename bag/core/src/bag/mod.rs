@@ -43,6 +43,19 @@ use crate::{
 /// assert_eq!(sessions.get("alice").await?.unwrap(), "new");
 /// # Ok(()) }
 /// ```
+///
+/// # Errors
+///
+/// | [`ErrorKind`] | From |
+/// |---|---|
+/// | `InvalidInput` | Any call with a name, value or TTL outside the [limits](crate::limits) or the [`Policy`]. |
+/// | `Unavailable`, `Closed` | Any call. |
+/// | `Corrupt` | Any call that must read a damaged or foreign record. |
+/// | `ReadOnly` | Any write. |
+/// | `Full` | A write that needs room. |
+/// | `Indeterminate` | Any write, which then may have been applied. After any other error it was not. |
+///
+/// A method names the kinds that are its own.
 pub struct Bag<S = Keys> {
     scope: Arc<Scope>,
     space: PhantomData<fn() -> S>,
@@ -105,6 +118,17 @@ impl Bag {
     }
 
     /// A handle on the members of a group. A group exists while it has a live member.
+    ///
+    /// ```
+    /// # use kvbag_core::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+    /// let devices = bag.group("alice")?;
+    /// devices.set("phone", "online", Ttl::Forever).await?;
+    /// devices.set("laptop", "asleep", Ttl::Forever).await?;
+    /// assert_eq!(devices.keys().into_vec().await?, ["laptop", "phone"]);
+    /// # Ok(()) }
+    /// ```
     pub fn group(&self, name: impl AsRef<[u8]>) -> Result<Group> {
         check_len("group", name.as_ref(), MAX_NAME_LEN)?;
         self.expect_groups()?;
@@ -118,10 +142,13 @@ impl Bag {
         Ok(Arc::clone(self.scope.family.shared_store()))
     }
 
-    /// Waits for background work, then closes this handle and those made from it.
+    /// Waits for background work, then closes this handle with its clones and views: all that
+    /// [`group`](Self::group), [`with_policy`](Self::with_policy) and the like made from it, or
+    /// from which they made it.
     ///
-    /// The root handle closes the store. A namespace's handle does so only if no other handle on
-    /// the store is open. Locks that are still held count as lost, and run out by themselves.
+    /// The root handle closes the store, and so every namespace. A handle from
+    /// [`namespace`](Self::namespace) closes the store only if no other handle is open. Locks
+    /// that are still held count as lost, and run out by themselves.
     pub async fn close(&self) -> Result<()> {
         self.scope.family.close().await
     }

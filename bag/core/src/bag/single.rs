@@ -91,7 +91,8 @@ impl<S> Bag<S> {
         value: impl AsRef<[u8]>,
         ttl: impl Into<Ttl>,
     ) -> Result<AddOrGet> {
-        let options = self.put_options(ttl.into(), Condition::IfAbsent)?.returning_conflicting();
+        let options =
+            self.put_options(ttl.into(), Condition::IfAbsent)?.with_return_conflicting(true);
         let result = self.write(key.as_ref(), value.as_ref(), &options).await?;
         match result.outcome() {
             Outcome::Applied(stamp) => Ok(AddOrGet::Added(stamp.version())),
@@ -146,7 +147,9 @@ impl<S> Bag<S> {
 
     /// Adds `delta` to a value that is a decimal `i64`, and returns the sum.
     ///
-    /// An absent key starts from zero and gets `ttl`. A live one keeps its expiry.
+    /// An absent key starts from zero and gets `ttl`. A live one keeps its expiry. Any other value
+    /// is [`NotAnInteger`](ErrorKind::NotAnInteger), and a sum past 64 bits is
+    /// [`Overflow`](ErrorKind::Overflow).
     pub async fn increment(
         &self,
         key: impl AsRef<[u8]>,
@@ -156,8 +159,8 @@ impl<S> Bag<S> {
         Ok(self.increment_counter(key, delta, ttl).await?.value())
     }
 
-    /// Like [`increment`](Self::increment). It can set an initial value, and returns the expiry
-    /// too: a rate limiter's `Retry-After`.
+    /// Like [`increment`](Self::increment). It can set an initial value, and returns the version
+    /// and the expiry too: a rate limiter's `Retry-After`.
     pub async fn increment_counter(
         &self,
         key: impl AsRef<[u8]>,
@@ -194,7 +197,10 @@ impl<S> Bag<S> {
     /// Like [`delete`](Self::delete), and once it has returned no data centre serves the key. It
     /// fails while one cannot confirm that; call it again later.
     pub async fn delete_everywhere(&self, key: impl AsRef<[u8]>) -> Result<bool> {
-        Ok(self.remove(key.as_ref(), DeleteOptions::default().everywhere()).await?.was_removed())
+        Ok(self
+            .remove(key.as_ref(), DeleteOptions::default().with_everywhere(true))
+            .await?
+            .was_removed())
     }
 
     #[inline]

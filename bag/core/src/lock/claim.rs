@@ -16,6 +16,17 @@ const FORMAT: u8 = 1;
 /// Unlike a [`Lock`] it outlasts an outage or a pause: if its lease ran out and nobody else
 /// claimed the namespace meanwhile, [`ensure`](Self::ensure) takes the lease again. Dropping it
 /// releases in the background.
+///
+/// ```
+/// # use kvbag_core::*;
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+/// let claim = bag.claim(LockOptions::for_claim()).await?;
+/// claim.ensure().await?;
+/// bag.set("head", "17", Ttl::Forever).await?;
+/// claim.release().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping the claim gives it up"]
 pub struct Claim {

@@ -7,6 +7,16 @@ use crate::{Bag, Change, Entry, ErrorKind, FencingToken, Outcome, Result, Ttl, s
 ///
 /// A cell never expires, is never evicted, and is spared by `clear`. Use it with one lock name:
 /// tokens of different locks have no order. A handle with a maximum TTL refuses to write one.
+///
+/// ```
+/// # use kvbag_core::*;
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let bag = Bag::new(kvbag_memory::MemoryConfig::new().open().await?);
+/// let (cell, earlier, later) = (bag.fenced_cell("leader")?, 1.into(), 2.into());
+/// assert!(cell.set(later, "bob").await?.is_applied());
+/// assert!(cell.set(earlier, "alice").await?.is_conflict());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct FencedCell {
     bag: Bag,

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The first byte of a name in the lock space. It is part of the stored format.
-/// `kvbag::datacenters` has taken `d`.
+/// `kvbag::datacenters` has taken `d`, and `kvbag::migration` has `m`.
 #[derive(Clone, Copy)]
 #[repr(u8)]
 enum Tag {

@@ -11,6 +11,9 @@ use crate::{
 pub const ROOT_NAMESPACE: &str = "";
 
 /// The three kinds of name in a namespace. Equal bytes in two spaces are different entries.
+///
+/// Like [`ScanTarget`](super::ScanTarget) and [`Condition`](crate::Condition) it is closed for good,
+/// as every backend must handle all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space<'a> {
     /// Plain keys.
@@ -92,7 +95,11 @@ impl<'a> Address<'a> {
         encoded
     }
 
-    /// Appends the canonical encoding to `buffer`, which must have room for it.
+    /// Appends the canonical encoding to `buffer`.
+    ///
+    /// # Panics
+    ///
+    /// If `buffer` cannot grow and has less room than [`encoded_len`](Self::encoded_len).
     #[inline]
     pub fn encode_to(&self, buffer: &mut impl BufMut) {
         self.for_each_part(|part| buffer.put_slice(part));

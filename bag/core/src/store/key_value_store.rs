@@ -36,7 +36,19 @@ pub const MAX_BATCH_LEN: usize = 256;
 ///   [`Unsupported`](crate::ErrorKind::Unsupported).
 /// - Errors and `Debug` show no password and no stored value.
 ///
-/// The `kvbag-conformance` crate tests all of this.
+/// The `kvbag-conformance` crate tests all of this. The example `custom_backend` is a whole
+/// backend, and runs that suite.
+///
+/// ```
+/// # use kvbag_core::{KeyValueStore, store::*};
+/// # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
+/// # let store = kvbag_memory::MemoryConfig::new().open().await?;
+/// let address = Address::new("sessions", Space::Keys, b"alice")?;
+/// let written = store.put(address, b"token", &PutOptions::new(Expiry::at(Deadline::NEVER))).await?;
+/// let read = store.get(address, &GetOptions::default()).await?;
+/// assert_eq!(read.map(|entry| entry.stamp()), written.outcome().applied());
+/// # Ok(()) }
+/// ```
 #[async_trait]
 pub trait KeyValueStore: fmt::Debug + Send + Sync + 'static {
     /// What this store offers and guarantees.
@@ -71,7 +83,9 @@ pub trait KeyValueStore: fmt::Debug + Send + Sync + 'static {
 
     /// Adds to a canonical decimal `i64`. See [`rules::increment`].
     async fn increment(&self, address: Address<'_>, options: &IncrementOptions) -> Result<Counter> {
-        Ok(optimistically(self, address, |live, now| rules::increment(live, now, options)).await?.0)
+        let rule = |live: Option<&Entry>, now| rules::increment(live, now, options);
+        let (ruled, written) = optimistically(self, address, rule).await?;
+        Ok(written.map_or(ruled, |stamp| Counter::new(ruled.value(), stamp)))
     }
 
     /// Removes a live entry and returns it.

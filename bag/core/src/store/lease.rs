@@ -114,9 +114,6 @@ impl Lease {
     /// passed. Clocks that differ by less than this cannot make a token fall.
     pub const GRACE: Duration = Duration::from_secs(60);
 
-    /// The length of [`encode`](Self::encode)'s result.
-    pub const ENCODED_LEN: usize = 33;
-
     const FORMAT: u8 = 1;
 
     /// Assembles a lease.
@@ -140,12 +137,12 @@ impl Lease {
     }
 
     /// Whether `owner` holds the lock at `now`.
-    pub fn is_held_by(&self, owner: Owner, now: SystemTime) -> bool {
+    pub(super) fn is_held_by(&self, owner: Owner, now: SystemTime) -> bool {
         self.owner == owner && !self.deadline.has_passed(now)
     }
 
     /// The deadline of the entry that stores this lease, when written at `now`.
-    pub fn reclaim_at(&self, now: SystemTime) -> Deadline {
+    pub(super) fn reclaim_at(&self, now: SystemTime) -> Deadline {
         let passed = self.deadline.max(Deadline::at(now)).unix_millis();
         let last = passed.max(self.token.0.div_ceil(1000));
         Deadline::from_unix_millis(last.saturating_add(Self::GRACE.as_secs() * 1000))

@@ -56,9 +56,9 @@ impl PutOptions {
         Self { condition, ..self }
     }
 
-    /// Asks for the live entry that makes the condition fail.
-    pub fn returning_conflicting(self) -> Self {
-        Self { return_conflicting: true, ..self }
+    /// Sets [`returns_conflicting`](Self::returns_conflicting).
+    pub fn with_return_conflicting(self, return_conflicting: bool) -> Self {
+        Self { return_conflicting, ..self }
     }
 
     /// The life of the written entry.
@@ -97,9 +97,9 @@ impl DeleteOptions {
         Self { condition, ..self }
     }
 
-    /// Asks that no data centre serve the key once the delete has returned.
-    pub fn everywhere(self) -> Self {
-        Self { everywhere: true, ..self }
+    /// Sets [`is_everywhere`](Self::is_everywhere).
+    pub fn with_everywhere(self, everywhere: bool) -> Self {
+        Self { everywhere, ..self }
     }
 
     /// What must hold for the delete to apply.
@@ -107,7 +107,8 @@ impl DeleteOptions {
         self.condition
     }
 
-    /// Whether every data centre must confirm. A store in one place meets this by itself.
+    /// Whether no data centre may serve the key once the delete has returned. A store in one place
+    /// meets this by itself.
     pub fn is_everywhere(&self) -> bool {
         self.everywhere
     }

@@ -1,7 +1,7 @@
 use std::time::SystemTime;
 
 use super::{Deadline, Stamp};
-use crate::{Entry, Outcome};
+use crate::{Entry, Outcome, Version};
 
 /// The result of [`put`](super::KeyValueStore::put).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,13 +71,13 @@ impl DeleteResult {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter {
     value: i64,
-    deadline: Deadline,
+    stamp: Stamp,
 }
 
 impl Counter {
     /// Assembles the result of an increment.
-    pub fn new(value: i64, deadline: Deadline) -> Self {
-        Self { value, deadline }
+    pub fn new(value: i64, stamp: Stamp) -> Self {
+        Self { value, stamp }
     }
 
     /// The value after the increment.
@@ -85,13 +85,18 @@ impl Counter {
         self.value
     }
 
+    /// The version that the increment gave the entry.
+    pub fn version(&self) -> Version {
+        self.stamp.version()
+    }
+
     /// When the counter goes, or `None` if it never does.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.deadline.to_time()
+        self.deadline().to_time()
     }
 
     /// The expiry in the form that backends store.
     pub fn deadline(&self) -> Deadline {
-        self.deadline
+        self.stamp.deadline()
     }
 }

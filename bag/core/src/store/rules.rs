@@ -79,8 +79,8 @@ pub fn increment(
         }
         None => (options.initial(), options.expiry().deadline(None, now)?),
     };
-    let effect = write(value.to_string().into(), Stamp::fresh(deadline), now);
-    Ok((effect, Counter::new(value, deadline)))
+    let stamp = Stamp::fresh(deadline);
+    Ok((write(value.to_string().into(), stamp, now), Counter::new(value, stamp)))
 }
 
 /// The rule of [`acquire`](super::KeyValueStore::acquire).

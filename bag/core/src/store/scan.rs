@@ -135,9 +135,9 @@ impl ScanOptions {
         Self { limit: limit.clamp(1, Self::MAX_LIMIT), ..self }
     }
 
-    /// Says that the entries are not needed.
-    pub fn names_only(self) -> Self {
-        Self { names_only: true, ..self }
+    /// Sets [`is_names_only`](Self::is_names_only).
+    pub fn with_names_only(self, names_only: bool) -> Self {
+        Self { names_only, ..self }
     }
 
     /// The bytes that every listed name starts with. They are never a pattern.

@@ -138,7 +138,7 @@ impl Migrating {
         space: Space<'_>,
     ) -> Result<()> {
         let target = ScanTarget::Entries { namespace, space };
-        let mut pages = pages(lister, target, ScanOptions::default().names_only());
+        let mut pages = pages(lister, target, ScanOptions::default().with_names_only(true));
         while let Some(page) = pages.try_next().await? {
             // A scan may repeat a name, and a batch may not.
             let mut names: Vec<_> = page.items().iter().map(Listed::name).collect();

@@ -192,7 +192,7 @@ impl Walk {
         cursor: Option<Vec<u8>>,
         limit: usize,
     ) -> Result<Page> {
-        let anew = ScanOptions::default().names_only().with_limit(limit);
+        let anew = ScanOptions::default().with_names_only(true).with_limit(limit);
         let Some(cursor) = cursor else { return self.store.scan(target, &anew).await };
         let onward = anew.clone().with_cursor(Cursor::new(cursor));
         let mut first_page = Page::default();

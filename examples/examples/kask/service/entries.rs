@@ -66,7 +66,7 @@ pub(super) async fn delete(
     let (store, namespace) = (&service.root.store()?, target.bag.namespace_name());
     let address = Address::new(namespace.unwrap_or_default(), Space::Keys, &target.key)?;
     let delete = |condition| async move {
-        let options = DeleteOptions::default().with_condition(condition).everywhere();
+        let options = DeleteOptions::default().with_condition(condition).with_everywhere(true);
         store.delete(address, &options).await.map(|result| result.outcome())
     };
     given.guard(&target, delete).await?;
