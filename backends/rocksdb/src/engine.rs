@@ -119,6 +119,10 @@ impl Engine {
     }
 }
 
+pub(crate) fn property(db: &DB, name: &str) -> Result<u64> {
+    Ok(db.property_int_value(name).map_err(translate)?.unwrap_or(0))
+}
+
 pub(crate) fn closed() -> Error {
     ErrorKind::Closed.because("the RocksDB directory has been closed")
 }

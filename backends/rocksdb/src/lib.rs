@@ -28,6 +28,7 @@ mod directory;
 mod disk;
 mod engine;
 mod horizon;
+mod indexes;
 mod queue;
 mod reclaimer;
 mod record;

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use rocksdb::{DB, ReadOptions};
 
 use crate::{
-    engine::{Engine, closed, translate},
+    engine::{Engine, closed, property, translate},
     record::Record,
     tuning::BLOB_AGE_CUTOFF,
 };
@@ -248,10 +248,6 @@ impl Survey {
         }
         records.status().map(ControlFlow::Break).map_err(translate)
     }
-}
-
-fn property(db: &DB, name: &str) -> Result<u64> {
-    Ok(db.property_int_value(name).map_err(translate)?.unwrap_or(0))
 }
 
 fn stored_bytes(db: &DB) -> Result<u64> {

@@ -1,8 +1,8 @@
 //! RocksDB's options, derived from the store's settings and the size of the disk.
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DBCompressionType,
-    DBRecoveryMode, DataBlockIndexType, InfoLogger, LogLevel, Options, WriteBufferManager,
+    BlockBasedOptions, Cache, CompactionDecision, DBCompressionType, DBRecoveryMode,
+    DataBlockIndexType, InfoLogger, LogLevel, Options, WriteBufferManager,
 };
 
 use crate::{RocksDbConfig, horizon::Horizon, record::Record};
@@ -81,10 +81,7 @@ fn tables(cache: &Cache) -> BlockBasedOptions {
     tables.set_bloom_filter(10.0, false);
     tables.set_data_block_index_type(DataBlockIndexType::BinaryAndHash);
     tables.set_cache_index_and_filter_blocks(true);
-    // Partitioned, so that a store far larger than its budget loads 4 KiB on a miss and not a
-    // file's whole filter.
-    tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-    tables.set_partition_filters(true);
+    // For the partitioned ones of a large store: see `indexes`.
     tables.set_pin_top_level_index_and_filter(true);
     tables.set_pin_l0_filter_and_index_blocks_in_cache(true);
     tables

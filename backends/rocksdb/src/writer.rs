@@ -18,6 +18,7 @@ use crate::{
     directory::Directory,
     disk::Disk,
     engine::{Engine, translate},
+    indexes::Indexes,
     queue::{Inbox, Message, Request},
     reclaimer::{Ledger, Reclaimer},
     record,
@@ -39,6 +40,7 @@ pub(crate) struct Writer {
     engine: Arc<Engine>,
     sync: bool,
     disk: Disk,
+    indexes: Indexes,
     reclaimer: Reclaimer,
     /// Why the database could not be opened for writing, and when that was last tried.
     outage: Option<(Error, Instant)>,
@@ -72,6 +74,7 @@ impl Writer {
     ) -> Result<Self> {
         let mut writer = Self {
             disk: Disk::new(directory.path(), memtable_bytes),
+            indexes: Indexes::new(config.memory),
             reclaimer: Reclaimer::start(&engine, config.reclaim_interval, memtable_bytes)?,
             engine,
             sync: config.sync,
@@ -165,6 +168,7 @@ impl Writer {
             Err(no_database) => return (group_len, Err(Failure::NotApplied(no_database))),
         };
         if committed.is_ok() {
+            self.indexes.after_write(&engine, staged.bytes as u64);
             self.reclaimer.record(staged.ledger);
         }
         (len, committed)
@@ -260,6 +264,7 @@ impl Writer {
             tracing::error!(path = ?self.engine.path(), %error, "cannot open RocksDB for writing");
             (error, Instant::now())
         });
+        self.indexes.after_open(&self.engine);
     }
 }
 

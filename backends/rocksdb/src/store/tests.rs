@@ -114,3 +114,37 @@ async fn an_entry_touched_in_time_never_reads_as_absent_while_the_touch_commits(
     assert_eq!(entry.unwrap().unwrap().value(), "alive");
     assert_eq!(page.unwrap().items().len(), 1);
 }
+
+/// Writes `mebibytes` that do not compress, and says whether any table has a partitioned index.
+async fn grow(store: &RocksDbStore, mebibytes: usize) -> bool {
+    for _ in 0..mebibytes * 32 {
+        let (name, mut value) = (rand::random::<u64>().to_be_bytes(), vec![0; 32 << 10]);
+        rand::fill(&mut value[..]);
+        let at = Address::new("test", Space::Keys, &name).unwrap();
+        let _ = store.put(at, &value, &forever()).await.unwrap();
+    }
+    let tables = store.engine.with_db(|db| {
+        db.flush().unwrap();
+        Ok(db.property_value("rocksdb.aggregated-table-properties").unwrap().unwrap())
+    });
+    tables.unwrap().contains("# index partitions")
+}
+
+#[tokio::test]
+async fn indexes_are_partitioned_once_the_tables_outgrow_the_budget() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = RocksDbConfig::new(directory.path()).with_memory(8 << 20).with_sync(false);
+    let store = config.clone().open().await.unwrap();
+    assert!(!grow(&store, 5).await);
+    grow(&store, 4).await;
+    assert!(grow(&store, 2).await);
+
+    store.close().await.unwrap();
+    let store = config.open().await.unwrap();
+    let rewrite_all = |db: &rocksdb::DB| {
+        db.compact_range(None::<&[u8]>, None::<&[u8]>);
+        Ok(())
+    };
+    store.engine.with_db(rewrite_all).unwrap();
+    assert!(grow(&store, 0).await);
+}
