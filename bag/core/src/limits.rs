@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The longest key, group, member or lock name, in bytes.
 pub const MAX_NAME_LEN: usize = 1024;
@@ -20,7 +20,12 @@ pub const MAX_TTL: Duration = Duration::from_secs(3653 * 24 * 60 * 60);
 pub(crate) fn check_len(what: &str, bytes: &[u8], max: usize) -> Result<()> {
     match bytes.len() {
         len if (1..=max).contains(&len) => Ok(()),
-        len => Err(ErrorKind::InvalidInput
-            .because(format!("a {what} must be 1 to {max} bytes long, and this one has {len}"))),
+        len => Err(wrong_len(what, len, max)),
     }
+}
+
+#[cold]
+fn wrong_len(what: &str, len: usize, max: usize) -> Error {
+    ErrorKind::InvalidInput
+        .because(format!("a {what} must be 1 to {max} bytes long, and this one has {len}"))
 }
