@@ -1,11 +1,13 @@
 //! What the workspace's tests share: backends to run on, servers and faults.
 
+mod damage;
 pub mod faults;
 mod matrix;
 mod place;
 mod proxy;
 mod servers;
 
+pub use damage::damaged;
 pub use matrix::Matrix;
 pub use place::{Backend, Place};
 pub use proxy::{Fault, Proxy};

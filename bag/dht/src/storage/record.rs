@@ -49,6 +49,17 @@ mod tests {
 
     use super::*;
 
+    /// No public call shows a revision, so the test on the backends cannot check it.
+    #[test]
+    fn the_revisions_of_format_1_are_read() {
+        let resource = Resource::new("n", "r").unwrap();
+        let lines = include_str!("../../tests/fixtures/items-1.txt").lines().skip(1);
+        let records = lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
+        let revisions = records.map(|record| split(&resource, record.into()).unwrap().0.0);
+        let time = 1_800_000_000_000_000_000;
+        assert_eq!(Vec::from_iter(revisions), [time + 7, time + 256, time + 512, 0]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -96,7 +96,8 @@ pub(super) fn decode(bytes: &[u8], expires: Option<Instant>) -> Option<Decoded> 
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use kvbag_testbed::damaged;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -106,6 +107,20 @@ mod tests {
         values.map(|value| hex::decode(value).unwrap()).collect()
     }
 
+    fn encoded_again(bytes: &[u8]) -> Option<Vec<u8>> {
+        decode(bytes, None).map(|decoded| match decoded {
+            Decoded::Tombstone => tombstone(),
+            Decoded::Record(record) => encode_record(&record),
+            Decoded::Provider(record, rank) => encode_provider(&record, rank),
+        })
+    }
+
+    #[test]
+    fn records_of_format_1_are_written_as_in_the_fixture() {
+        let fixture = fixture();
+        assert_eq!(Vec::from_iter(fixture.iter().map(|it| encoded_again(it).unwrap())), fixture);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 4000,
@@ -113,25 +128,9 @@ mod tests {
             ..Default::default()
         })]
 
-        /// One of the insertions is a length of 2^63, which would abort the test if it were allocated.
         #[test]
-        fn a_damaged_record_decodes_to_no_more_than_its_bytes(
-            sample in prop::sample::select(fixture()),
-            at in any::<Index>(),
-            cut in 0..3usize,
-            inserted in prop_oneof![
-                prop::collection::vec(any::<u8>(), 0..6),
-                Just([&[0xff; 8][..], &[0x7f]].concat()),
-            ],
-        ) {
-            let (mut bytes, at) = (sample.clone(), at.index(sample.len()));
-            bytes.splice(at..sample.len().min(at + cut), inserted);
-            let again = decode(&bytes, None).map(|decoded| match decoded {
-                Decoded::Tombstone => tombstone(),
-                Decoded::Record(record) => encode_record(&record),
-                Decoded::Provider(record, rank) => encode_provider(&record, rank),
-            });
-            prop_assert!(again.is_none_or(|again| again.len() <= bytes.len()));
+        fn a_damaged_record_decodes_to_no_more_than_its_bytes(bytes in damaged(fixture())) {
+            prop_assert!(encoded_again(&bytes).is_none_or(|again| again.len() <= bytes.len()));
         }
     }
 }

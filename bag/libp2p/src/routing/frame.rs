@@ -83,6 +83,13 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_frame_is_written_after_its_length() {
+        let mut stream = Vec::new();
+        Frames::write(&mut stream, "abc".into()).now_or_never().unwrap().unwrap();
+        assert_eq!(stream, b"\0\0\0\x03abc");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

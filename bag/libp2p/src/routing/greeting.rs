@@ -26,7 +26,8 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Vec<Multiaddr>> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use kvbag_testbed::damaged;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -47,16 +48,7 @@ mod tests {
         })]
 
         #[test]
-        fn a_damaged_greeting_decodes_to_no_more_than_its_bytes(
-            at in any::<Index>(),
-            cut in 0..3usize,
-            inserted in prop_oneof![
-                prop::collection::vec(any::<u8>(), 0..3),
-                Just([&[0xff; 8][..], &[0x7f]].concat()),
-            ],
-        ) {
-            let (mut bytes, at) = (SAMPLE.to_vec(), at.index(SAMPLE.len()));
-            bytes.splice(at..SAMPLE.len().min(at + cut), inserted);
+        fn a_damaged_greeting_decodes_to_no_more_than_its_bytes(bytes in damaged(vec![SAMPLE.into()])) {
             prop_assert!(decode(&bytes).is_none_or(|it| encode(&it).len() <= bytes.len()));
         }
     }

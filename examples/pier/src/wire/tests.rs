@@ -1,4 +1,5 @@
-use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use kvbag_testbed::damaged;
+use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
@@ -49,21 +50,12 @@ proptest! {
         ..Default::default()
     })]
 
-    /// One of the insertions is a length of 2^63, which would abort the test if it were allocated.
     #[test]
     fn a_damaged_message_decodes_to_no_more_than_its_bytes(
-        sample in prop::sample::select(samples()),
-        at in any::<Index>(),
-        cut in 0..3usize,
-        inserted in prop_oneof![
-            prop::collection::vec(0..4u8, 0..3),
-            Just([&[0xff; 8][..], &[0x7f]].concat()),
-        ],
+        bytes in damaged(samples().into_iter().map(Vec::from).collect()),
     ) {
-        let (mut bytes, at) = (sample.to_vec(), at.index(sample.len()));
-        bytes.splice(at..sample.len().min(at + cut), inserted);
         prop_assert!(readings(&bytes).iter().flatten().all(|again| again.len() <= bytes.len()));
-        let _ = Tally::sum(&[sample, bytes.clone().into()]);
+        let _ = Tally::sum(&[samples().swap_remove(2), bytes.clone().into()]);
         if let Ok(Order { step: Step::Rehash(plan, _), .. }) = decode(&bytes) {
             let _ = Program::new(&plan);
         }

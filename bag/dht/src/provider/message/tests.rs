@@ -1,4 +1,5 @@
-use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use kvbag_testbed::damaged;
+use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
@@ -79,6 +80,17 @@ fn a_batch_past_the_limit_is_malformed() {
 }
 
 #[test]
+fn the_codes_of_refusals_are_those_of_format_1() {
+    use ErrorKind::*;
+    let kinds = [Unavailable, Indeterminate, InvalidInput, Full, Corrupt, Unsupported];
+    for (code, kind) in (0..).zip(kinds) {
+        let refusal = Refusal::from(kind.because("x"));
+        assert_eq!((refusal.code, refusal.to_error().kind()), (code, kind));
+    }
+    assert_eq!(Refusal::from(Closed.because("x")).code, 0);
+}
+
+#[test]
 fn a_peers_reason_is_cut_short_and_cannot_steer_a_terminal() {
     let error = Refusal { code: 200, reason: "\x1b[2J\n".repeat(100) }.to_error();
     assert_eq!((error.kind(), error.message()), (ErrorKind::Indeterminate, &*" [2J ".repeat(40)));
@@ -91,19 +103,8 @@ proptest! {
         ..Default::default()
     })]
 
-    /// One of the insertions is a length of 2^63, which would abort the test if it were allocated.
     #[test]
-    fn a_damaged_message_decodes_to_no_more_than_its_bytes(
-        sample in prop::sample::select(fixture()),
-        at in any::<Index>(),
-        cut in 0..3usize,
-        inserted in prop_oneof![
-            prop::collection::vec(any::<u8>(), 0..6),
-            Just([&[0xff; 8][..], &[0x7f]].concat()),
-        ],
-    ) {
-        let (mut bytes, at) = (sample.clone(), at.index(sample.len()));
-        bytes.splice(at..sample.len().min(at + cut), inserted);
+    fn a_damaged_message_decodes_to_no_more_than_its_bytes(bytes in damaged(fixture())) {
         let request = Request::decode(&bytes).map(|it| encode(&it).unwrap());
         let response = decode::<Response>(&bytes).map(|it| encode(&it).unwrap());
         prop_assert!(request.iter().chain(&response).all(|again| again.len() <= bytes.len()));
