@@ -7,6 +7,7 @@
 //! | [`Provider`] | Ties the two together: replication, handover and multicast. |
 //!
 //! [`routing::Network`] routes within one process, and the crate `kvbag-libp2p` between hosts.
+//! The module [`service`] runs an application's own code on one node or on all.
 //!
 //! ```
 //! use std::time::Duration;
@@ -31,12 +32,11 @@ mod item;
 mod name;
 mod provider;
 pub mod routing;
+pub mod service;
 mod storage;
 
 pub use item::Item;
 pub use name::{InstanceId, ItemName, MAX_NAMESPACE_LEN, MAX_RESOURCE_ID_LEN, Resource};
-pub use provider::{
-    Absence, Call, MAX_PAYLOAD_LEN, Provider, ProviderConfig, Replies, Service, Share, Traffic,
-};
+pub use provider::{Provider, ProviderConfig, Traffic};
 pub use routing::NodeId;
 pub use storage::{Items, Lagged, NewData, StorageConfig, StorageManager, StorageUsage, Stored};

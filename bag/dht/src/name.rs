@@ -15,11 +15,13 @@ pub const MAX_RESOURCE_ID_LEN: usize = 512;
 /// A namespace and a resource id: the part of an item's name that decides where it is kept.
 ///
 /// The namespace is the DHT's own, such as a table's name. It is no namespace of the `Bag`.
+/// A resource serializes as the bytes of its [`key`](Self::key).
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource(Arc<[u8]>);
 
 impl Resource {
-    /// A namespace is 1 to 128 bytes of any text, and an id 0 to 512 arbitrary bytes.
+    /// A namespace is 1 to 128 bytes of any text, and an id 0 to 512 arbitrary bytes. Any other
+    /// length is [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(namespace: &str, id: impl AsRef<[u8]>) -> Result<Self> {
         let (id, len) = (id.as_ref(), check_namespace(namespace)?);
         if id.len() > MAX_RESOURCE_ID_LEN {

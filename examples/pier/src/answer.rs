@@ -1,4 +1,4 @@
-use kvbag::dht::Absence;
+use kvbag::dht::service::Absence;
 
 use crate::Row;
 

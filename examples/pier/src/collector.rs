@@ -4,7 +4,7 @@ use std::{collections::HashMap, mem, sync::Arc};
 
 use kvbag::{
     Bytes, ErrorKind, Result,
-    dht::{Call, Service},
+    dht::service::{Call, Service},
     store::async_trait,
 };
 use parking_lot::Mutex;

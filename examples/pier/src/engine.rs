@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use futures::future::try_join;
 use kvbag::{
     ErrorKind, Result,
-    dht::{Absence, ItemName, Provider, routing::MAX_WAIT},
+    dht::{ItemName, Provider, routing::MAX_WAIT, service::Absence},
 };
 
 use crate::{

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kvbag_core::{ErrorKind, Result, limits::MAX_TTL};
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The settings of a [`Provider`]. All the nodes of a network need the same number of replicas.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct ProviderConfig {
     pub(super) replicas: usize,
@@ -49,9 +49,15 @@ impl ProviderConfig {
     }
 
     /// Joins the network, and returns once the items that this node now owns have been handed to it.
+    ///
+    /// It fails as [`InvalidConfig`](ErrorKind::InvalidConfig) for a setting out of range, as
+    /// [`Full`](ErrorKind::Full) if those items exceed the quota, and as
+    /// [`Unavailable`](ErrorKind::Unavailable) if the network or the items cannot be reached.
+    ///
+    /// A provider never closes `storage`: keep a clone for that.
     pub async fn join(self, storage: StorageManager, routing: impl Routing) -> Result<Provider> {
         self.check(&storage)?;
-        Provider::join(self, storage, Box::new(routing)).await
+        Provider::join(self, storage, Arc::new(routing)).await
     }
 
     fn check(&self, storage: &StorageManager) -> Result<()> {

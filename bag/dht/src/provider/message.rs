@@ -13,8 +13,8 @@ use crate::{
 
 const FORMAT: u8 = 1;
 
-/// The longest payload or answer of a call or multicast, in bytes: 896 KiB. The rest of a message
-/// has room for names and a list of absent nodes.
+/// The longest payload of a call or multicast, and the longest answer that is sure to fit a
+/// message, in bytes: 896 KiB. The rest has room for names and a list of absent nodes.
 pub const MAX_PAYLOAD_LEN: usize = MAX_MESSAGE_LEN - (128 << 10);
 
 /// The most items or spans in one request.

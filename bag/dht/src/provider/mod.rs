@@ -7,7 +7,6 @@ mod message;
 mod multicast;
 mod node;
 mod put;
-mod service;
 mod traffic;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -20,7 +19,6 @@ pub use message::MAX_PAYLOAD_LEN;
 use message::{Millis, Multicast, Request, Response, Span};
 pub(crate) use node::Node;
 use node::Stage;
-pub use service::{Absence, Call, Replies, Service, Share};
 use tokio_util::task::AbortOnDropHandle;
 pub use traffic::Traffic;
 
@@ -28,12 +26,14 @@ use crate::{
     Item, ItemName, Items, NewData, NodeId, Resource, StorageManager,
     name::check_namespace,
     routing::{Inbox, MAX_WAIT, Routing},
+    service::{Replies, Service},
 };
 
 /// One node of the DHT, from [`ProviderConfig::join`]. Clones share it.
 ///
 /// An item's **owners** are the nodes closest to its resource. Dropping the last clone stops the
-/// node as [`close`](Self::close) does.
+/// node as [`close`](Self::close) does, in the background. Once it is closed, whatever needs the
+/// network fails as [`Closed`](ErrorKind::Closed).
 #[derive(Clone)]
 pub struct Provider(Arc<Node>);
 
@@ -41,7 +41,7 @@ impl Provider {
     async fn join(
         config: ProviderConfig,
         storage: StorageManager,
-        routing: Box<dyn Routing>,
+        routing: Arc<dyn Routing>,
     ) -> Result<Self> {
         let node = Arc::new(Node {
             id: routing.local_id(),
@@ -58,7 +58,9 @@ impl Provider {
             upkeep: Default::default(),
         });
         let (weak, notices) = (Arc::downgrade(&node), Arc::clone(&node.notices));
-        node.routing.join(Inbox { node: weak.clone(), notices: Arc::clone(&notices) }).await?;
+        let inbox = Inbox { node: weak.clone(), notices: Arc::clone(&notices) };
+        // A routing that refuses may be another provider's, so it is not told to leave.
+        node.routing.join(inbox).await.inspect_err(|_| *node.stage.lock() = Stage::Closed)?;
         if let Err(error) = node.take_over().await {
             let _ = Self(node).close().await;
             return Err(error);
@@ -79,6 +81,9 @@ impl Provider {
     /// That is the number of replicas, unless the whole network has fewer nodes that answer. The
     /// next closest node stands in for an owner that fails, but not for one that is over a quota.
     /// If only some copies were stored, the error is `Indeterminate`. Repeating a put is safe.
+    ///
+    /// A value or lifetime past this node's quota or an owner's is `InvalidInput`, and an owner
+    /// without room is `Full`.
     pub async fn put(
         &self,
         name: &ItemName,
@@ -101,6 +106,9 @@ impl Provider {
     }
 
     /// The items of a resource by rising instance id, from the closest owner that answers.
+    ///
+    /// If none does the error is `Unavailable` or `Corrupt`, never a miss. Items that exceed this
+    /// node's own [quota](crate::StorageConfig::with_max_bytes) together are `Full`.
     pub async fn get(&self, resource: &Resource) -> Result<Vec<Item>> {
         self.0.fetch(vec![Span::whole(resource)]).await.swap_remove(0)
     }
@@ -117,12 +125,13 @@ impl Provider {
     }
 
     /// Gives an item a new lifetime from now, and says whether any owner still had it. An owner
-    /// that had lost it is sent a copy.
+    /// that had lost it is sent a copy. It is an error if none had it and one did not answer.
     pub async fn renew(&self, name: &ItemName, lifetime: Duration) -> Result<bool> {
         self.0.renew(name, lifetime).await
     }
 
-    /// This node's items of a namespace, copies included. See [`Share`] to count each once.
+    /// This node's items of a namespace, copies included. See [`Share`](crate::service::Share) to
+    /// count each once.
     pub fn lscan(&self, namespace: &str) -> Items {
         self.0.storage.lscan(namespace)
     }
@@ -141,6 +150,9 @@ impl Provider {
 
     /// Delivers `payload` at most once to the topic's [`Service`] on every node, this one included,
     /// and returns when all have answered or `wait` (two minutes at most) is over.
+    ///
+    /// A node that fails is [absent](Replies::absent), and no error. A topic, payload or wait past
+    /// its limit is `InvalidInput`.
     pub async fn multicast(
         &self,
         topic: &str,
@@ -153,6 +165,9 @@ impl Provider {
     }
 
     /// Delivers `payload` at most once to the topic's [`Service`] on one node, and returns its answer.
+    ///
+    /// The limits are those of a [multicast](Self::multicast). A node that does not serve the topic
+    /// is `Unsupported`, and no answer within `wait` is `Indeterminate`.
     pub async fn call(
         &self,
         node: &NodeId,
@@ -183,7 +198,7 @@ impl Provider {
 
     /// What this node has sent and received since it joined.
     pub fn traffic(&self) -> Traffic {
-        *self.0.traffic.lock()
+        self.0.traffic.lock().clone()
     }
 
     /// Hands this node's items to the nodes that own them next, and then [closes](Self::close).

@@ -14,11 +14,15 @@ use kvbag_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Absence, Call, Provider, Replies, Service, Share,
+    Provider,
     message::{Gathered, Millis, Multicast, Request, Response},
     node::{Node, too_slow},
 };
-use crate::{NodeId, routing::MAX_WAIT};
+use crate::{
+    NodeId,
+    routing::MAX_WAIT,
+    service::{Absence, Call, Replies, Service, Share},
+};
 
 const MAX_ABSENT: usize = 256;
 

@@ -11,16 +11,17 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use kvbag_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::{
+    runtime::Handle,
     sync::{Notify, RwLock},
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ProviderConfig, Service, Traffic,
+    ProviderConfig, Traffic,
     message::{self, Request, Response},
 };
-use crate::{NodeId, Resource, StorageManager, item::Revision, routing::Routing};
+use crate::{NodeId, Resource, StorageManager, item::Revision, routing::Routing, service::Service};
 
 /// How many lookups, requests or calls to the store one operation has under way.
 const CONCURRENCY: usize = 32;
@@ -39,7 +40,7 @@ pub(crate) struct Node {
     pub(super) id: NodeId,
     pub(super) config: ProviderConfig,
     pub(super) storage: StorageManager,
-    pub(super) routing: Box<dyn Routing>,
+    pub(super) routing: Arc<dyn Routing>,
     pub(super) stage: Mutex<Stage>,
     /// Shared by whatever stores a peer's items, so that leaving can wait for it.
     pub(super) intake: RwLock<()>,
@@ -164,6 +165,22 @@ impl Node {
                 .spread(from, multicast)
                 .map(|gathered| Ok(Response::Gathered(gathered)))
                 .boxed(),
+        }
+    }
+}
+
+/// A clone of the routing may live on. Its peers would go on sending to a node that serves nothing.
+impl Drop for Node {
+    fn drop(&mut self) {
+        if *self.stage.get_mut() != Stage::Closed
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let routing = Arc::clone(&self.routing);
+            let mut leaving = async move { routing.leave().await }.boxed();
+            // Begun here, so that a successor with the same id can join at once.
+            if (&mut leaving).now_or_never().is_none() {
+                runtime.spawn(leaving);
+            }
         }
     }
 }

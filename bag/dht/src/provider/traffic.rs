@@ -1,5 +1,6 @@
-/// What a provider has exchanged with other nodes. Routing's own lookups and framing are not in it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What a provider has exchanged with other nodes, from [`traffic`](super::Provider::traffic).
+/// Routing's own lookups and framing are not in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     messages_sent: u64,
     bytes_sent: u64,

@@ -1,4 +1,5 @@
-//! The part that finds nodes and carries messages. Only its implementers and tests need this.
+//! The part that finds nodes and carries messages: the [`Routing`] trait, its limits, and a
+//! [`Network`] within one process.
 
 mod in_process;
 mod node_id;
@@ -30,7 +31,8 @@ pub const MAX_REPLICAS: usize = 8;
 /// An overlay network, as one node sees it.
 ///
 /// Distance is Kademlia's: the XOR of the SHA-256 of a key and that of a [`NodeId`]. How the closest
-/// nodes are found, and how messages travel, is up to the implementation.
+/// nodes are found, and how messages travel, is up to the implementation. A method that a later
+/// release adds will have a default.
 #[async_trait]
 pub trait Routing: fmt::Debug + Send + Sync + 'static {
     /// This node.
@@ -40,7 +42,8 @@ pub trait Routing: fmt::Debug + Send + Sync + 'static {
     /// Requests and notices go to `inbox` from the start of the call.
     async fn join(&self, inbox: Inbox) -> Result<()>;
 
-    /// Leaves the network for good.
+    /// Leaves the network. The provider calls it when it is closed or dropped, perhaps twice, and
+    /// perhaps after a `join` that was cancelled.
     async fn leave(&self) -> Result<()>;
 
     /// The `count` nodes closest to `key`, closest first, with this node if it is among them.

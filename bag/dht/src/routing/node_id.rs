@@ -36,7 +36,7 @@ pub struct NodeId {
 impl NodeId {
     const MAX_LEN: usize = 128;
 
-    /// A name is 1 to 128 bytes.
+    /// A name is 1 to 128 bytes, or else [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(name: impl AsRef<[u8]>) -> Result<Self> {
         let (name, max) = (name.as_ref(), Self::MAX_LEN);
         if !(1..=max).contains(&name.len()) {

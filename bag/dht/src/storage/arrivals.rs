@@ -17,7 +17,8 @@ use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::Item;
 
-/// The items that arrive in one namespace, as a [`Stream`]. It ends when the manager closes.
+/// The items that arrive in one namespace, as a [`Stream`], from
+/// [`new_data`](super::StorageManager::new_data). It ends when the manager closes.
 #[must_use = "a reader that is never polled only lags"]
 pub struct NewData(BoxStream<'static, Result<Item, Lagged>>);
 

@@ -1,17 +1,18 @@
 use std::time::Duration;
 
-use kvbag_core::{Bag, ErrorKind, Result, limits::MAX_TTL};
+use kvbag_core::{Bag, ErrorKind, LockOptions, Result, limits::MAX_TTL};
 
 use super::{StorageManager, record};
 
-/// The quotas of a [`StorageManager`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The quotas and settings of a [`StorageManager`].
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct StorageConfig {
     pub(crate) max_item_len: usize,
     pub(crate) max_lifetime: Duration,
     pub(crate) max_bytes: u64,
-    pub(crate) arrival_buffer: usize,
+    pub(super) arrival_buffer: usize,
+    pub(super) claim_options: LockOptions,
 }
 
 impl Default for StorageConfig {
@@ -30,6 +31,7 @@ impl StorageConfig {
             max_lifetime: Duration::from_secs(24 * 60 * 60),
             max_bytes: 128 << 20,
             arrival_buffer: 1024,
+            claim_options: LockOptions::for_claim(),
         }
     }
 
@@ -55,10 +57,18 @@ impl StorageConfig {
         Self { arrival_buffer, ..self }
     }
 
+    /// Sets how the namespace is claimed: [`LockOptions::for_claim`] unless set.
+    pub fn with_claim_options(self, claim_options: LockOptions) -> Self {
+        Self { claim_options, ..self }
+    }
+
     /// Becomes the only writer of `bag`'s namespace, and indexes the items that it holds.
     ///
-    /// It waits up to ten seconds for an earlier writer. Items that are over a lowered quota stay
-    /// until they expire.
+    /// Items that are over a lowered quota stay until they expire. Corrupt records are
+    /// [counted](super::StorageUsage::corrupt) and left alone.
+    ///
+    /// It fails as [`LockTimeout`](ErrorKind::LockTimeout) if another writer outlasts the claim's
+    /// wait, and as [`InvalidConfig`](ErrorKind::InvalidConfig) if the bag cannot honour a quota.
     pub async fn open(self, bag: Bag) -> Result<StorageManager> {
         self.check(&bag)?;
         StorageManager::open(bag, self).await

@@ -24,7 +24,7 @@ pub(super) const READ_AHEAD: usize = 16;
 
 /// Items read from the store a page at a time, as a [`Stream`]. It is no snapshot.
 ///
-/// An unreadable record is one [`Corrupt`](ErrorKind::Corrupt) error, and the stream goes on. Any
+/// A record that is no item is one [`Corrupt`](ErrorKind::Corrupt) error, and the stream goes on. Any
 /// other error ends it.
 #[must_use = "a stream reads nothing until it is polled"]
 pub struct Items(BoxStream<'static, Result<Item>>);
@@ -99,19 +99,19 @@ impl Shelf {
         let groups =
             self.bag.groups().try_filter(move |key| future::ready(seen.insert(key.clone())));
         let counts = groups.map_ok(|key| self.index_group(key)).try_buffer_unordered(READ_AHEAD);
-        counts.try_fold(0, |sum, unreadable| future::ok(sum + unreadable)).await
+        counts.try_fold(0, |sum, corrupt| future::ok(sum + corrupt)).await
     }
 
     async fn index_group(&self, key: Bytes) -> Result<u64> {
         let Some(resource) = Resource::from_key(&key) else { return Ok(1) };
-        let (mut items, mut unreadable) = (self.instances(resource), 0);
+        let (mut items, mut corrupt) = (self.instances(resource), 0);
         while let Some(item) = items.next().await {
             match item {
                 Ok(item) => self.index.lock().set(&item.name, Some(Slot::of(&item))),
-                Err(error) if error.kind() == ErrorKind::Corrupt => unreadable += 1,
+                Err(error) if error.kind() == ErrorKind::Corrupt => corrupt += 1,
                 Err(error) => return Err(error),
             }
         }
-        Ok(unreadable)
+        Ok(corrupt)
     }
 }

@@ -21,9 +21,8 @@ use arrivals::Arrivals;
 pub use arrivals::{Lagged, NewData};
 use bytes::Bytes;
 pub use config::StorageConfig;
-use index::Index;
-use index::Slot;
-use kvbag_core::{Bag, Claim, ErrorKind, Group, LockOptions, Result, store::Deadline};
+use index::{Index, Slot};
+use kvbag_core::{Bag, Claim, ErrorKind, Group, Result, store::Deadline};
 pub use listing::Items;
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use replicas::Accepted;
@@ -36,6 +35,9 @@ use crate::{Item, ItemName, Resource, name::check_namespace};
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 /// Keeps one node's items in a [`Bag`], each until its lifetime ends. Clones share everything.
+///
+/// A call that reaches the bag can fail as the bag does. [`LockLost`](ErrorKind::LockLost) from a
+/// write is final: the namespace has had another writer, so open the manager again.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -55,11 +57,12 @@ const CLOSING_TIME: Duration = Duration::from_secs(10);
 pub struct StorageManager {
     shelf: Arc<Shelf>,
     settler: Arc<AbortOnDropHandle<()>>,
-    unreadable: u64,
+    corrupt: u64,
 }
 
 /// What [`StorageManager::store`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stored {
     /// The value is new under its name, and readers of `new_data` were told.
     Arrived,
@@ -68,12 +71,12 @@ pub enum Stored {
 }
 
 /// What counts against a [`StorageManager`]'s quota.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StorageUsage {
     items: usize,
     bytes: u64,
     in_doubt: usize,
-    unreadable: u64,
+    corrupt: u64,
 }
 
 impl StorageUsage {
@@ -94,8 +97,8 @@ impl StorageUsage {
 
     /// The records found at open that are damaged, foreign or of a later format. They were left
     /// alone, and are not charged.
-    pub fn unreadable(&self) -> u64 {
-        self.unreadable
+    pub fn corrupt(&self) -> u64 {
+        self.corrupt
     }
 }
 
@@ -114,21 +117,21 @@ struct Shelf {
 impl StorageManager {
     async fn open(bag: Bag, config: StorageConfig) -> Result<Self> {
         let shelf = Arc::new(Shelf {
-            claim: bag.claim(LockOptions::for_claim()).await?,
+            claim: bag.claim(config.claim_options).await?,
             bag,
-            config,
             index: Mutex::default(),
             arrivals: Arrivals::new(config.arrival_buffer),
+            config,
             turn_ended: Notify::new(),
             doubt_raised: Notify::new(),
             is_closed: AtomicBool::new(false),
         });
-        let unreadable = shelf.rebuild_index().await?;
-        if unreadable > 0 {
-            tracing::warn!(unreadable, "the DHT's namespace holds records that are not its items");
+        let corrupt = shelf.rebuild_index().await?;
+        if corrupt > 0 {
+            tracing::warn!(corrupt, "the DHT's namespace holds records that are not its items");
         }
         let settler = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&shelf).keep_settling()));
-        Ok(Self { shelf, settler: Arc::new(settler), unreadable })
+        Ok(Self { shelf, settler: Arc::new(settler), corrupt })
     }
 
     /// Stores an item for `lifetime`, in place of any with the same name.
@@ -154,7 +157,8 @@ impl StorageManager {
         self.shelf.write(&mut turn, &item).await
     }
 
-    /// Gives an item a new lifetime from now, and says whether it was still there.
+    /// Gives an item a new lifetime from now, and says whether it was still there. A lifetime
+    /// past the quota is [`InvalidInput`](ErrorKind::InvalidInput).
     pub async fn renew(&self, name: &ItemName, lifetime: Duration) -> Result<bool> {
         self.shelf.config.check_lifetime(lifetime)?;
         let group = self.shelf.group(name.resource())?;
@@ -183,7 +187,8 @@ impl StorageManager {
         self.shelf.instances(resource.clone())
     }
 
-    /// One item, in one read however many instances its resource has.
+    /// One item, in one read however many instances its resource has. A record that is no item is
+    /// [`Corrupt`](ErrorKind::Corrupt), not a miss.
     pub async fn retrieve_instance(&self, name: &ItemName) -> Result<Option<Item>> {
         self.shelf.read(name).await
     }
@@ -207,12 +212,15 @@ impl StorageManager {
             items: index.len(),
             bytes: index.bytes(),
             in_doubt: index.doubts.len(),
-            unreadable: self.unreadable,
+            corrupt: self.corrupt,
         }
     }
 
     /// Gives the namespace up, so that the next manager need not wait. Writes under way get ten
     /// seconds to finish. The items stay, and so does the `Bag`.
+    ///
+    /// It closes every clone, even if it fails. Later reads and writes fail as
+    /// [`Closed`](ErrorKind::Closed). Closing twice is harmless.
     pub async fn close(&self) -> Result<()> {
         self.shelf.is_closed.store(true, Ordering::Release);
         self.settler.abort();

@@ -20,13 +20,12 @@ pub(super) fn encode(item: &Item) -> Vec<u8> {
 }
 
 pub(super) fn decode_member(resource: &Resource, member: &[u8], entry: Entry) -> Result<Item> {
-    let instance = member.try_into().map_err(|_| unreadable(resource, "has no instance id"))?;
+    let instance = member.try_into().map_err(|_| corrupt(resource, "has no instance id"))?;
     decode(resource.instance(u64::from_be_bytes(instance)), entry)
 }
 
 pub(super) fn decode(name: ItemName, entry: Entry) -> Result<Item> {
-    let expires_at =
-        entry.expires_at().ok_or_else(|| unreadable(name.resource(), "has no expiry"))?;
+    let expires_at = entry.expires_at().ok_or_else(|| corrupt(name.resource(), "has no expiry"))?;
     let (revision, value) = split(name.resource(), entry.into_value())?;
     Ok(Item { name, value, expires_at, revision })
 }
@@ -34,12 +33,12 @@ pub(super) fn decode(name: ItemName, entry: Entry) -> Result<Item> {
 fn split(resource: &Resource, mut record: Bytes) -> Result<(Revision, Bytes)> {
     match (record.try_get_u8(), record.try_get_u64()) {
         (Ok(FORMAT), Ok(revision)) => Ok((Revision(revision), record)),
-        (Ok(FORMAT) | Err(_), _) => Err(unreadable(resource, "is cut short")),
-        (Ok(other), _) => Err(unreadable(resource, &format!("has the unknown format {other}"))),
+        (Ok(FORMAT) | Err(_), _) => Err(corrupt(resource, "is cut short")),
+        (Ok(other), _) => Err(corrupt(resource, &format!("has the unknown format {other}"))),
     }
 }
 
-fn unreadable(resource: &Resource, why: &str) -> Error {
+fn corrupt(resource: &Resource, why: &str) -> Error {
     ErrorKind::Corrupt.because(format!("a record of {resource:?} {why}"))
 }
 

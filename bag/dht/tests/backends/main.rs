@@ -26,7 +26,7 @@ fn main() -> ExitCode {
         .case("items_and_their_charges_survive_a_restart", restart)
         .case("a_write_whose_reply_is_lost_is_charged_and_listed", lost_reply)
         .case("records_of_format_1_are_read_whole", format_1)
-        .case("unreadable_records_are_reported_and_left_alone", unreadable)
+        .case("corrupt_records_are_reported_and_left_alone", corrupt)
         .case("reads_cost_what_they_return", cost::among_hundreds)
         .slow_case("reads_cost_the_same_in_a_large_store", cost::among_a_million)
         .run()
@@ -215,7 +215,7 @@ async fn format_1(place: Place) -> Result<()> {
         bag.group(&fields[0])?.set(&fields[1], &fields[2], HOUR).await?;
     }
     let storage = open(&place).await?;
-    assert_eq!((storage.usage().items(), storage.usage().unreadable()), (4, 0));
+    assert_eq!((storage.usage().items(), storage.usage().corrupt()), (4, 0));
     let expected: [(&str, &[u8], u64, &[u8]); 4] = [
         ("hosts", b"192.0.2.7", 0, b"mail"),
         ("hosts", b"192.0.2.7", 258, b""),
@@ -229,7 +229,7 @@ async fn format_1(place: Place) -> Result<()> {
     Ok(storage.close().await?)
 }
 
-async fn unreadable(place: Place) -> Result<()> {
+async fn corrupt(place: Place) -> Result<()> {
     let (bag, r) = (place.bag("dht")?, Resource::new("n", "r")?);
     let group = bag.group(r.key())?;
     group.set(1u64.to_be_bytes(), b"\x02a later format", HOUR).await?;
@@ -239,7 +239,7 @@ async fn unreadable(place: Place) -> Result<()> {
     bag.group("foreign")?.set("member", "value", HOUR).await?;
 
     let storage = open(&place).await?;
-    assert_eq!((storage.usage().items(), storage.usage().unreadable()), (0, 5));
+    assert_eq!((storage.usage().items(), storage.usage().corrupt()), (0, 5));
     storage.store(&r.instance(4), "good", HOUR).await?;
     let read: Vec<_> = storage.retrieve(&r).map(|it| it.err().map(|e| e.kind())).collect().await;
     let corrupt = Some(ErrorKind::Corrupt);

@@ -55,7 +55,7 @@ impl Cluster {
         self.joined += 1;
         let routing = self.network.routing(self.joined.to_be_bytes())?;
         let (storage, faulty, clock) = storage(quotas).await;
-        let provider = self.config.join(storage.clone(), routing.clone()).await?;
+        let provider = self.config.clone().join(storage.clone(), routing.clone()).await?;
         self.members.push(Member { provider, storage, routing, faulty, clock });
         Ok(())
     }

@@ -34,6 +34,26 @@ async fn copies_are_restored_so_that_two_more_can_die_again_and_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dropped_provider_leaves_though_its_routing_is_kept() {
+    let mut cluster = Cluster::new(5).await;
+    cluster.fill(40).await;
+    let Member { provider, routing: _kept, .. } = cluster.members.pop().unwrap();
+    drop(provider);
+    let_repairs_run().await;
+    assert_eq!(cluster.members[0].routing.neighbours().len(), 3);
+    cluster.expect_only_on_owners(40, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_join_leaves_the_routings_provider_on_the_network() {
+    let cluster = Cluster::new(2).await;
+    let (storage, taken) = (storage(StorageConfig::new()).await.0, &cluster.members[1].routing);
+    let refused = ProviderConfig::new().join(storage, taken.clone()).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::InvalidConfig);
+    assert_eq!(cluster.node(0).put(&name(0), "", HOUR).await.unwrap(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_item_is_served_right_after_each_join_and_leave() {
     for replicas in [1, 2, 3] {
         let mut cluster = Cluster::with(1, ProviderConfig::new().with_replicas(replicas)).await;
@@ -78,7 +98,8 @@ async fn a_node_that_comes_back_catches_up_and_brings_no_old_value_back() {
     assert_eq!(away.provider.get(name(0).resource()).await.unwrap_err().kind(), ErrorKind::Closed);
     other.put(&name(0), "new", HOUR).await.unwrap();
 
-    let _back = cluster.config.join(away.storage.clone(), away.routing.clone()).await.unwrap();
+    let _back =
+        cluster.config.clone().join(away.storage.clone(), away.routing.clone()).await.unwrap();
     assert_eq!(other.get(name(0).resource()).await.unwrap()[0].value(), "new");
     let_repairs_run().await;
     cluster.expect_only_on_owners(1, 3).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use kvbag::{Bytes, ErrorKind, testing::Fault};
-use kvbag_dht::{routing::*, *};
+use kvbag_dht::{routing::*, service::MAX_PAYLOAD_LEN, *};
 
 use crate::{HOUR, MINUTE, cluster::*};
 
@@ -168,10 +168,10 @@ async fn malformed_and_oversized_messages_are_dropped_and_the_node_goes_on() {
 async fn settings_that_cannot_work_are_refused() {
     let (network, config) = (Network::new(), ProviderConfig::new());
     for (config, max_item_len) in [
-        (config.with_replicas(0), 1),
-        (config.with_replicas(9), 1),
-        (config.with_timeout(HOUR), 1),
-        (config.with_repair_interval(Duration::MAX), 1),
+        (config.clone().with_replicas(0), 1),
+        (config.clone().with_replicas(9), 1),
+        (config.clone().with_timeout(HOUR), 1),
+        (config.clone().with_repair_interval(Duration::MAX), 1),
         (config, MAX_PAYLOAD_LEN + 1),
     ] {
         let (storage, ..) = storage(StorageConfig::new().with_max_item_len(max_item_len)).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kvbag::{Bytes, ErrorKind, Result, store::async_trait};
-use kvbag_dht::{routing::*, *};
+use kvbag_dht::{routing::*, service::*, *};
 
 use crate::{HOUR, MINUTE, cluster::*};
 
@@ -153,8 +153,12 @@ async fn a_gap_in_a_routing_table_is_never_taken_for_a_complete_answer() {
     for known in 0..16 {
         let routing = cluster.network.routing("blinkered").unwrap();
         let routing = Blinkered(routing, cluster.node(known).id().clone());
-        let node =
-            cluster.config.join(storage(StorageConfig::new()).await.0, routing).await.unwrap();
+        let node = cluster
+            .config
+            .clone()
+            .join(storage(StorageConfig::new()).await.0, routing)
+            .await
+            .unwrap();
         node.serve("census", Census).unwrap();
         for origin in [&node, cluster.node(known), cluster.node(15 - known)] {
             let (seen, replies) = census(origin).await;

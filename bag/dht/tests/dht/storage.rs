@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use kvbag::{Bag, ErrorKind, Policy, memory::MemoryConfig, testing::*};
+use kvbag::{Bag, ErrorKind, LockOptions, Policy, memory::MemoryConfig, testing::*};
 use kvbag_dht::{ItemName, StorageConfig, StorageManager};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::{sleep, timeout};
@@ -157,6 +157,10 @@ async fn a_second_manager_is_refused_and_a_deposed_one_writes_nothing() {
     let rig = Rig::new(StorageConfig::new()).await;
     let refused = StorageConfig::new().open(rig.bag.clone()).await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::LockTimeout);
+    let at_once = LockOptions::for_claim().with_wait(Duration::ZERO);
+    let impatient = StorageConfig::new().with_claim_options(at_once).open(rig.bag.clone());
+    let refused = timeout(Duration::from_secs(1), impatient).await.unwrap().unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::LockTimeout);
 
     rig.clock.advance(MINUTE);
     let successor = StorageConfig::new().open(rig.bag.clone()).await.unwrap();
@@ -201,9 +205,11 @@ async fn quotas_that_the_bag_cannot_honour_are_refused_at_open() {
     let bag = kvbag::open("memory://").await.unwrap();
     let bag = bag.with_policy(Policy::new().with_max_ttl(HOUR)).unwrap();
     let fitting = StorageConfig::new().with_max_lifetime(HOUR);
-    for config in
-        [StorageConfig::new(), fitting.with_max_item_len(4 << 20), fitting.with_arrival_buffer(0)]
-    {
+    for config in [
+        StorageConfig::new(),
+        fitting.clone().with_max_item_len(4 << 20),
+        fitting.clone().with_arrival_buffer(0),
+    ] {
         assert_eq!(config.open(bag.clone()).await.unwrap_err().kind(), ErrorKind::InvalidConfig);
     }
     fitting.open(bag).await.unwrap().store(&name(0), "", HOUR).await.unwrap();

@@ -1,63 +1,81 @@
-use kvbag_core::{Bag, ErrorKind, Result};
+use kvbag_core::{Bag, ErrorKind, LockOptions, Result};
 use libp2p::{PeerId, kad::store::MemoryStoreConfig};
 
 use super::{PersistentStore, format};
 
-/// The limits of a [`PersistentStore`]. They mean what those of kad's `MemoryStore` do.
-#[derive(Clone, Debug, Default)]
+/// The settings of a [`PersistentStore`]. Its limits mean what those of kad's `MemoryStore` do.
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct RecordStoreConfig(MemoryStoreConfig);
+pub struct RecordStoreConfig {
+    pub(super) limits: MemoryStoreConfig,
+    pub(super) claim_options: LockOptions,
+}
+
+impl Default for RecordStoreConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
 
 impl From<MemoryStoreConfig> for RecordStoreConfig {
     fn from(limits: MemoryStoreConfig) -> Self {
-        Self(limits)
+        Self { limits, claim_options: LockOptions::for_claim() }
     }
 }
 
 impl RecordStoreConfig {
     /// kad's defaults: 1,024 records of under 65 KiB, and 1,024 keys with 20 providers each.
     pub fn new() -> Self {
-        Self::default()
+        MemoryStoreConfig::default().into()
     }
 
     /// Caps the number of live records.
     pub fn with_max_records(self, max_records: usize) -> Self {
-        Self(MemoryStoreConfig { max_records, ..self.0 })
+        Self { limits: MemoryStoreConfig { max_records, ..self.limits }, ..self }
     }
 
     /// Refuses values of this length or more.
     pub fn with_max_value_bytes(self, max_value_bytes: usize) -> Self {
-        Self(MemoryStoreConfig { max_value_bytes, ..self.0 })
+        Self { limits: MemoryStoreConfig { max_value_bytes, ..self.limits }, ..self }
     }
 
     /// Caps the number of keys that have providers, this node or others.
     pub fn with_max_provided_keys(self, max_provided_keys: usize) -> Self {
-        Self(MemoryStoreConfig { max_provided_keys, ..self.0 })
+        Self { limits: MemoryStoreConfig { max_provided_keys, ..self.limits }, ..self }
     }
 
     /// Ignores the new providers of a key that has this many live ones.
     pub fn with_max_providers_per_key(self, max_providers_per_key: usize) -> Self {
-        Self(MemoryStoreConfig { max_providers_per_key, ..self.0 })
+        Self { limits: MemoryStoreConfig { max_providers_per_key, ..self.limits }, ..self }
+    }
+
+    /// Sets how the namespace is claimed: [`LockOptions::for_claim`] unless set.
+    pub fn with_claim_options(self, claim_options: LockOptions) -> Self {
+        Self { claim_options, ..self }
     }
 
     /// Becomes the only writer of `bag`'s namespace, and reads the records that it holds.
     ///
-    /// It waits up to ten seconds for an earlier writer. Records that are over a lowered limit
-    /// stay until they expire or are removed.
+    /// Records that are over a lowered limit stay until they expire or are removed. Corrupt ones
+    /// are [counted](super::StoreHandle::corrupt) and left alone.
+    ///
+    /// It fails as [`LockTimeout`](ErrorKind::LockTimeout) if another writer outlasts the claim's
+    /// wait, and as [`InvalidConfig`](ErrorKind::InvalidConfig) if the bag has a maximum TTL or
+    /// cannot hold the largest record.
     pub async fn open(self, bag: Bag, local_id: PeerId) -> Result<PersistentStore> {
         self.check(&bag)?;
-        PersistentStore::open(bag, local_id, self.0).await
+        PersistentStore::open(bag, local_id, self).await
     }
 
     /// What the mirror admits, the bag must too: the writer has nobody to hand a refusal to.
     fn check(&self, bag: &Bag) -> Result<()> {
-        let needed = self.0.max_value_bytes.saturating_add(format::MAX_OVERHEAD);
+        let needed = self.limits.max_value_bytes.saturating_add(format::MAX_OVERHEAD);
         let largest = bag.capabilities().max_value_len();
         let problem = if bag.policy().max_ttl().is_some() {
             "the bag has a maximum TTL, but kad's own records never expire".to_owned()
         } else if needed > largest {
             format!("a record can take {needed} bytes, and this bag holds up to {largest}")
-        } else if self.0.max_providers_per_key == 0 {
+        } else if self.limits.max_providers_per_key == 0 {
             "a key must be allowed at least one provider".to_owned()
         } else {
             return Ok(());

@@ -37,18 +37,21 @@ pub struct StoreHandle {
     pub(super) changed: Arc<Notify>,
     pub(super) requests: mpsc::Sender<Request>,
     pub(super) health: watch::Receiver<Health>,
-    pub(super) unreadable: u64,
+    pub(super) corrupt: u64,
 }
 
 impl StoreHandle {
     /// Returns once every change made before the call is in the bag. After an error the changes
-    /// are kept, and tried again.
+    /// are kept, and tried again, unless the store has [stopped](Health::Stopped).
     pub async fn flush(&self) -> Result<()> {
         self.order(Order::Flush).await
     }
 
-    /// Flushes, and gives the namespace up so that the next store need not wait. If the flush
-    /// fails, the store stays open. The `Bag` stays open too.
+    /// Flushes, and gives the namespace up so that the next store need not wait. The `Bag` stays
+    /// open, and kad's later changes stay in memory. Closing again fails only if
+    /// changes are unsaved.
+    ///
+    /// It closes even if the flush fails. To outwait an outage, [`flush`](Self::flush) first.
     pub async fn close(&self) -> Result<()> {
         match self.order(Order::Close).await {
             Err(error) if error.kind() == ErrorKind::Closed && self.pending() == 0 => Ok(()),
@@ -81,8 +84,8 @@ impl StoreHandle {
 
     /// The records found at open that are damaged, foreign or of a later format. They were left
     /// alone.
-    pub fn unreadable(&self) -> u64 {
-        self.unreadable
+    pub fn corrupt(&self) -> u64 {
+        self.corrupt
     }
 
     pub(super) fn note(&self, name: Name, change: Change) {

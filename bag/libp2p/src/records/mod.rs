@@ -19,7 +19,7 @@ use format::{Decoded, MAX_LABEL_LEN, Name};
 use futures::StreamExt;
 pub use handle::{Health, StoreHandle};
 use journal::{Change, Journal};
-use kvbag_core::{Bag, Entry, ErrorKind, LockOptions, Result, Ttl, limits::MAX_TTL};
+use kvbag_core::{Bag, Entry, ErrorKind, Result, Ttl, limits::MAX_TTL};
 use libp2p::{
     PeerId,
     kad::{
@@ -69,14 +69,14 @@ pub struct PersistentStore {
 }
 
 impl PersistentStore {
-    async fn open(bag: Bag, local_id: PeerId, limits: MemoryStoreConfig) -> Result<Self> {
-        let (group, claim) =
-            (bag.group(format::GROUP)?, bag.claim(LockOptions::for_claim()).await?);
+    async fn open(bag: Bag, local_id: PeerId, config: RecordStoreConfig) -> Result<Self> {
+        let RecordStoreConfig { limits, claim_options } = config;
+        let (group, claim) = (bag.group(format::GROUP)?, bag.claim(claim_options).await?);
         let (requests, inbox) = mpsc::channel(1);
         let (reporter, health) = watch::channel(Health::Saving);
         let journal = Arc::new(Mutex::new(Journal::default()));
         let changed = Arc::default();
-        let handle = StoreHandle { journal, changed, requests, health, unreadable: 0 };
+        let handle = StoreHandle { journal, changed, requests, health, corrupt: 0 };
         let mut store = Self { bag, local_id, limits, mirror: Mirror::default(), handle };
 
         let mut members = group.scan();
@@ -86,10 +86,10 @@ impl PersistentStore {
                 Err(error) if error.kind() == ErrorKind::Corrupt => false,
                 Err(error) => return Err(error),
             };
-            store.handle.unreadable += u64::from(!is_readable);
+            store.handle.corrupt += u64::from(!is_readable);
         }
-        if let unreadable @ 1.. = store.handle.unreadable {
-            tracing::warn!(unreadable, "the record store's namespace holds what it cannot read");
+        if let corrupt @ 1.. = store.handle.corrupt {
+            tracing::warn!(corrupt, "the record store's namespace holds what it cannot read");
         }
         let journal = Arc::clone(&store.handle.journal);
         let writer = Writer { group, claim, journal, health: reporter, last_doubt: None };

@@ -59,17 +59,17 @@ impl Writer {
             };
             let (order, reply) = request.unzip();
             let mut outcome = self.save_all().await;
-            let end = match &outcome {
-                Err(error) if is_abandoned || is_final(error) => {
-                    tracing::error!(%error, "kad's records are no longer being saved");
-                    Some(error.clone())
-                }
-                Ok(()) if is_abandoned || matches!(order, Some(Order::Close)) => {
-                    outcome = self.claim.release().await;
-                    Some(ErrorKind::Closed.because("the record store was closed"))
-                }
-                _ => None,
-            };
+            let is_closing = is_abandoned || matches!(order, Some(Order::Close));
+            let mut end = outcome.clone().err().filter(is_final);
+            if let Err(error) = &outcome
+                && (is_closing || end.is_some())
+            {
+                tracing::error!(%error, "kad's records are no longer being saved");
+            }
+            if is_closing {
+                outcome = outcome.and(self.claim.release().await);
+                end.get_or_insert(ErrorKind::Closed.because("the record store was closed"));
+            }
             let has_ended = end.is_some();
             self.report(match (end, &outcome) {
                 (Some(cause), _) => Health::Stopped(cause),

@@ -38,12 +38,16 @@ impl RoutingConfig {
         self
     }
 
-    /// Sets how often each neighbour is greeted, which is also how long it has to answer.
+    /// Sets how often each neighbour is greeted, which is also how long it has to answer: from
+    /// a millisecond to an hour.
     pub fn with_heartbeat(self, heartbeat: Duration) -> Self {
         Self { heartbeat, ..self }
     }
 
     /// Binds a TCP address such as `/ip4/127.0.0.1/tcp/0`. Peers are served from the join on.
+    ///
+    /// It fails as [`InvalidConfig`](ErrorKind::InvalidConfig) if the address cannot be bound, a
+    /// setting is out of range, or a seed or advertised address is no IP address and TCP port.
     pub async fn listen(self, address: Multiaddr) -> Result<Libp2pRouting> {
         if self.heartbeat < Duration::from_millis(1) || self.heartbeat > LONGEST_HEARTBEAT {
             let problem = "the heartbeat must be from a millisecond to an hour";
@@ -54,6 +58,7 @@ impl RoutingConfig {
             let problem = "a node can advertise eight addresses, of 2 KiB in all";
             return Err(ErrorKind::InvalidConfig.because(problem));
         }
+        self.seeds.iter().chain(&self.advertised).try_for_each(check_dialable)?;
         Libp2pRouting::listen(self, address).await
     }
 
@@ -66,5 +71,21 @@ impl RoutingConfig {
         let mut seeds = seeds.collect::<Result<Vec<_>>>()?;
         seeds.retain(|(peer, _)| *peer != self.keypair.public().to_peer_id());
         Ok(seeds)
+    }
+}
+
+/// Any other address would only show later, as a node that does not answer.
+fn check_dialable(address: &Multiaddr) -> Result<()> {
+    let is_host = match address.iter().next() {
+        Some(Protocol::Ip4(ip)) => !ip.is_unspecified(),
+        Some(Protocol::Ip6(ip)) => !ip.is_unspecified(),
+        _ => false,
+    };
+    match Vec::from_iter(address)[..] {
+        [_, Protocol::Tcp(1..)] | [_, Protocol::Tcp(1..), Protocol::P2p(_)] if is_host => Ok(()),
+        _ => Err(ErrorKind::InvalidConfig.because(format!(
+            "{address} cannot be dialled: it must be a host's IP address and a TCP port, and \
+             names are not resolved"
+        ))),
     }
 }

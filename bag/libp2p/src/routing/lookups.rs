@@ -59,6 +59,7 @@ impl Driver {
         {
             let (key, count) = match &lookup {
                 Lookup::Owners { reply, .. } if reply.is_closed() => continue,
+                Lookup::Recipient(letter) if letter.reply.is_closed() => continue,
                 Lookup::Owners { key, count, .. } => (key.clone(), *count),
                 Lookup::Recipient(letter) => (letter.to.to_bytes(), 1),
             };

@@ -24,7 +24,7 @@ fn main() -> ExitCode {
         .case("records_and_providers_survive_with_their_lifetimes", lifetimes)
         .case("what_was_removed_or_has_expired_stays_gone", removals)
         .case("records_of_format_1_are_read_whole", format_1)
-        .case("unreadable_records_are_counted_and_left_alone", unreadable)
+        .case("corrupt_records_are_counted_and_left_alone", corrupt)
         .case("a_restarted_node_serves_what_it_had", node_restart)
         .run()
 }
@@ -111,11 +111,11 @@ async fn format_1(place: Place) -> Result<()> {
     let providers = store.providers(&key("k")).into_iter().map(|it| (it.provider, it.addresses));
     let address = "/ip4/127.0.0.1/tcp/4001".parse()?;
     assert!(providers.eq([(peer("other"), vec![]), (peer("peer"), vec![address])]));
-    assert_eq!((store.records().count(), store.handle().unreadable()), (2, 0));
+    assert_eq!((store.records().count(), store.handle().corrupt()), (2, 0));
     Ok(())
 }
 
-async fn unreadable(place: Place) -> Result<()> {
+async fn corrupt(place: Place) -> Result<()> {
     write_fixture(&place).await?;
     let group = place.bag("kad")?.group("kad")?;
     for (name, value) in [("later", &b"\x02\x00"[..]), ("empty", b""), ("moved", b"\x01\x01\0\0\0")]
@@ -123,7 +123,7 @@ async fn unreadable(place: Place) -> Result<()> {
         group.set(name, value, Ttl::Forever).await?;
     }
     let store = restart(&place, open(&place).await?).await?;
-    assert_eq!((store.records().count(), store.handle().unreadable()), (2, 3));
+    assert_eq!((store.records().count(), store.handle().corrupt()), (2, 3));
     Ok(())
 }
 
@@ -134,11 +134,12 @@ async fn node_restart(place: Place) -> Result<()> {
     let founder = RoutingConfig::new(keypair(1)).listen(on.parse()?).await?;
     let seed: Multiaddr = founder.address().clone();
     let storage = StorageConfig::new().open(kvbag::open("memory://").await?).await?;
-    let founder = config.join(storage, founder).await?;
+    let founder = config.clone().join(storage, founder).await?;
     let start = async || -> Result<(Provider, _)> {
         let routing = RoutingConfig::new(keypair(2)).with_seed(seed.clone());
         let storage = StorageConfig::new().open(place.bag("dht")?).await?;
-        Ok((config.join(storage.clone(), routing.listen(on.parse()?).await?).await?, storage))
+        let routing = routing.listen(on.parse()?).await?;
+        Ok((config.clone().join(storage.clone(), routing).await?, storage))
     };
 
     let (node, storage) = start().await?;

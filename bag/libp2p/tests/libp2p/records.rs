@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use kvbag::{Bag, ErrorKind, Policy, testing::*};
+use kvbag::{Bag, ErrorKind, LockOptions, Policy, testing::*};
 use kvbag_libp2p::*;
 use libp2p::{
     PeerId,
@@ -65,7 +65,7 @@ async fn an_outage_under_a_flood_is_reported_bounded_and_loses_no_remove() {
         store.put(record(7, "new")).unwrap();
         assert_eq!((handle.pending(), values(&store)), (100, vec!["new".to_owned()]));
         assert!(matches!(health.next().await, Some(Health::Failing(_))));
-        handle.close().await.unwrap_err();
+        handle.flush().await.unwrap_err();
 
         faulty.heal();
         while !matches!(health.next().await.unwrap(), Health::Saving) {}
@@ -133,10 +133,27 @@ async fn a_namespace_has_one_writer_and_a_closed_one_saves_nothing() {
     let mut first = open(&bag, 1).await;
     let second = RecordStoreConfig::new().open(bag.clone(), peer(0)).await;
     assert_eq!(second.unwrap_err().kind(), ErrorKind::LockTimeout);
+    let at_once = LockOptions::for_claim().with_wait(Duration::ZERO);
+    let impatient = RecordStoreConfig::new().with_claim_options(at_once).open(bag.clone(), peer(0));
+    let refused = tokio::time::timeout(Duration::from_secs(1), impatient).await.unwrap();
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::LockTimeout);
     first.handle().close().await.unwrap();
     first.handle().close().await.unwrap();
     first.put(record(0, "unsaved")).unwrap();
     assert_eq!(first.handle().flush().await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(open(&bag, 1).await.records().count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_that_cannot_save_says_so_and_gives_the_namespace_up() {
+    let (bag, faulty) = faulty().await;
+    let mut store = open(&bag, 1).await;
+    faulty.fail_when(|it| (it == Operation::Put).then_some(Fault::UNAVAILABLE));
+    store.put(record(0, "unsaved")).unwrap();
+    assert_eq!(store.handle().close().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(matches!(store.handle().health(), Health::Stopped(_)));
+    faulty.heal();
+    assert_eq!(store.handle().close().await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(open(&bag, 1).await.records().count(), 0);
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kvbag::{Bytes, ErrorKind, Result, store::async_trait};
-use kvbag_dht::{routing::*, *};
+use kvbag_dht::{routing::*, service::*, *};
 use kvbag_libp2p::RoutingConfig;
 
 use crate::{HOUR, cluster::*};
@@ -106,6 +106,17 @@ async fn a_frozen_node_is_evicted_and_catches_up_when_it_thaws() {
 }
 
 #[tokio::test]
+async fn a_dropped_provider_is_evicted_though_its_routing_is_kept() {
+    let (cluster, port) = (Cluster::new(1).await, Port::reserve());
+    let seed = cluster.members[0].routing.address().clone();
+    let kept = RoutingConfig::new(keypair(1)).with_seed(seed).listen(port.address()).await.unwrap();
+    let provider = ProviderConfig::new().join(storage().await, kept.clone()).await.unwrap();
+    assert!(cluster.all_know(1));
+    drop(provider);
+    eventually("it is evicted", async || cluster.all_know(0)).await;
+}
+
+#[tokio::test]
 async fn a_burst_past_the_cap_on_streams_waits_its_turn() {
     let cluster = Cluster::new(2).await;
     let names: Vec<_> = (0..600).map(name).collect();
@@ -152,11 +163,18 @@ async fn a_join_fails_unless_a_seed_answers() {
 async fn settings_that_cannot_work_are_refused() {
     let (config, port) = (RoutingConfig::new(keypair(0)), Port::reserve());
     let crowded = (0..9).fold(config.clone(), |it, _| it.with_advertised_address(port.address()));
+    let seed = |address: &str| format!("{address}/p2p/{}", keypair(1).public().to_peer_id());
+    let seeded = |address| config.clone().with_seed(seed(address).parse().unwrap());
+    let advertising = |it: &str| config.clone().with_advertised_address(it.parse().unwrap());
     for (config, on) in [
+        (seeded("/dns4/localhost/tcp/4001"), port.address()),
+        (seeded("/ip4/127.0.0.1/udp/4001/quic-v1"), port.address()),
+        (advertising("/ip4/0.0.0.0/tcp/4001"), port.address()),
+        (advertising("/ip4/127.0.0.1/tcp/0"), port.address()),
         (config.clone().with_seed(port.address()), port.address()),
         (config.clone().with_heartbeat(Duration::ZERO), port.address()),
         (crowded, port.address()),
-        (config, "/ip4/127.0.0.1/udp/0".parse().unwrap()),
+        (config.clone(), "/ip4/127.0.0.1/udp/0".parse().unwrap()),
     ] {
         assert_eq!(config.listen(on).await.unwrap_err().kind(), ErrorKind::InvalidConfig);
     }

@@ -11,7 +11,11 @@ use std::time::Duration;
 
 use kvbag::{
     Bytes, ErrorKind, Result,
-    dht::{Call, NodeId, Provider, Service, Share, routing::MAX_WAIT},
+    dht::{
+        NodeId, Provider,
+        routing::MAX_WAIT,
+        service::{Call, Service, Share},
+    },
     store::async_trait,
 };
 use output::Output;

@@ -1,6 +1,6 @@
 use kvbag::{
     Result,
-    dht::{Items, Share},
+    dht::{Items, service::Share},
 };
 
 use super::Task;

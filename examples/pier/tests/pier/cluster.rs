@@ -59,7 +59,7 @@ impl Cluster {
         let (faulty, quotas) = (Faulty::new(memory), StorageConfig::new().with_arrival_buffer(4));
         let storage = quotas.open(Bag::new(faulty.clone())).await.unwrap();
         let routing = self.network.routing(self.nodes.len().to_be_bytes()).unwrap();
-        let provider = self.config.join(storage.clone(), routing).await.unwrap();
+        let provider = self.config.clone().join(storage.clone(), routing).await.unwrap();
         self.nodes.push(Engine::start(provider).unwrap());
         self.stores.push((storage, faulty));
     }

@@ -1,22 +1,28 @@
-//! What an application implements to answer calls and multicasts.
+//! Running an application's own code on other nodes.
+//!
+//! Each node [serves](Provider::serve) a topic with a [`Service`], which is given a [`Call`]. A
+//! [multicast](Provider::multicast) tells each node its [`Share`] of the resources, and returns
+//! [`Replies`], with an [`Absence`] for each node that gave no answer.
 
 use std::fmt;
 
 use bytes::Bytes;
 use kvbag_core::{Error, Result, store::async_trait};
 
-use super::Provider;
-use crate::{NodeId, Resource, routing::Point};
+pub use crate::provider::MAX_PAYLOAD_LEN;
+use crate::{NodeId, Provider, Resource, routing::Point};
 
 /// Answers the [calls](Provider::call) and [multicasts](Provider::multicast) on one topic.
 ///
 /// Any peer can send any payload. A method is cancelled when the caller's wait is over. Take the
 /// provider from the [`Call`]: a service that held a clone would keep it alive for ever.
 ///
+/// A method that a later release adds will have a default.
+///
 /// ```
 /// # use std::time::Duration;
 /// use kvbag::{Bytes, Result, store::async_trait};
-/// use kvbag_dht::{Call, Service};
+/// use kvbag_dht::service::{Call, Service};
 /// # use kvbag_dht::{ItemName, ProviderConfig, StorageConfig, routing::Network};
 ///
 /// /// Counts the reports, each once however many copies it has.
@@ -50,6 +56,10 @@ use crate::{NodeId, Resource, routing::Point};
 #[async_trait]
 pub trait Service: Send + Sync + 'static {
     /// This node's answer. An error makes the node [absent](Replies::absent) from a multicast.
+    ///
+    /// Other nodes get the first 200 bytes of an error's message. They get its kind if that is
+    /// `Indeterminate`, `InvalidInput`, `Full`, `Corrupt` or `Unsupported`. Any other becomes
+    /// `Unavailable`, which tells the caller that it is safe to try again.
     async fn answer(&self, call: &Call) -> Result<Bytes>;
 
     /// Merges this node's answer with those of the nodes that it passed a multicast on to.
@@ -62,10 +72,10 @@ pub trait Service: Send + Sync + 'static {
 
 /// A call or multicast, as a [`Service`] gets it.
 pub struct Call {
-    pub(super) provider: Provider,
-    pub(super) origin: NodeId,
-    pub(super) payload: Bytes,
-    pub(super) share: Option<Share>,
+    pub(crate) provider: Provider,
+    pub(crate) origin: NodeId,
+    pub(crate) payload: Bytes,
+    pub(crate) share: Option<Share>,
 }
 
 impl Call {
@@ -102,10 +112,10 @@ impl fmt::Debug for Call {
 /// looks only at its share sees each item once, however many copies there are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
-    pub(super) node: Point,
+    pub(crate) node: Point,
     /// The bits at which some other node parts from this one. A key is this node's if it is on
     /// this node's side of them all.
-    pub(super) forks: u128,
+    pub(crate) forks: u128,
 }
 
 impl Share {
@@ -118,9 +128,9 @@ impl Share {
 /// What came back from a [multicast](Provider::multicast).
 #[derive(Clone)]
 pub struct Replies {
-    pub(super) answers: Vec<Bytes>,
-    pub(super) answered: u64,
-    pub(super) absent: Vec<Absence>,
+    pub(crate) answers: Vec<Bytes>,
+    pub(crate) answered: u64,
+    pub(crate) absent: Vec<Absence>,
 }
 
 impl Replies {
@@ -158,8 +168,8 @@ impl fmt::Debug for Replies {
 /// A node whose answer to a multicast is missing.
 #[derive(Clone, Debug)]
 pub struct Absence {
-    pub(super) node: NodeId,
-    pub(super) cause: Error,
+    pub(crate) node: NodeId,
+    pub(crate) cause: Error,
 }
 
 impl Absence {
