@@ -13,7 +13,7 @@ use std::{
 use kvbag_core::{Error, ErrorKind, Result};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep_until, timeout_at},
 };
 
 use super::{
@@ -38,10 +38,16 @@ pub(super) async fn upkeep(node: Weak<Node>, notices: Arc<Notify>) {
     let (mut due, mut retry, mut vicinity) = (Instant::now(), FIRST_RETRY, Vec::new());
     loop {
         let _ = timeout_at(due, notices.notified()).await;
-        sleep(NOTICE_PAUSE).await;
+        // A node can go and come back within the pause, and miss puts, so each notice is looked at.
+        let (pause_ends, mut has_moved) = (Instant::now() + NOTICE_PAUSE, false);
+        while !has_moved && Instant::now() < pause_ends {
+            has_moved = node.upgrade().is_some_and(|node| node.vicinity() != vicinity);
+            let _ = timeout_at(pause_ends, notices.notified()).await;
+        }
+        sleep_until(pause_ends).await;
         let Some(node) = node.upgrade() else { return };
         let before = std::mem::replace(&mut vicinity, node.vicinity());
-        let has_moved = before != vicinity;
+        has_moved |= before != vicinity;
         if !(node.has_stood_in.swap(false, Ordering::AcqRel) || has_moved || due <= Instant::now())
         {
             continue;

@@ -109,6 +109,19 @@ async fn a_node_that_comes_back_catches_up_and_brings_no_old_value_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn puts_during_an_absence_too_brief_for_a_repair_end_up_on_their_owners() {
+    let cluster = Cluster::new(5).await;
+    let_repairs_run().await;
+    let away = &cluster.members[4];
+    away.provider.close().await.unwrap();
+    cluster.fill(40).await;
+    let _back =
+        ProviderConfig::new().join(away.storage.clone(), away.routing.clone()).await.unwrap();
+    let_repairs_run().await;
+    cluster.expect_only_on_owners(40, 3).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_periodic_repair_makes_up_for_a_missed_renewal() {
     let cluster = Cluster::new(3).await;
     cluster.node(0).put(&name(0), "", MINUTE).await.unwrap();

@@ -38,8 +38,8 @@ impl RoutingConfig {
         self
     }
 
-    /// Sets how often each neighbour is greeted, which is also how long it has to answer: from
-    /// a millisecond to an hour.
+    /// Sets how often each neighbour is greeted, from a millisecond to an hour. A neighbour has
+    /// libp2p's ten seconds to accept the greeting's stream, and then a heartbeat to answer.
     pub fn with_heartbeat(self, heartbeat: Duration) -> Self {
         Self { heartbeat, ..self }
     }
