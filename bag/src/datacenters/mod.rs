@@ -29,5 +29,6 @@ mod switch;
 
 pub use affinity::{Affinity, Route};
 pub use layer::Datacenter;
+pub(crate) use record::RECORD_NAME;
 pub use record::{Status, Timing};
 pub use switch::SwitchReport;

@@ -8,6 +8,8 @@ use kvbag_core::{
 };
 use serde::{Deserialize, Serialize};
 
+pub(crate) const RECORD_NAME: &[u8] = b"datacenters";
+
 const FORMAT: u8 = 1;
 const SHORTEST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -116,8 +118,11 @@ impl Status {
 
     fn decode(encoded: &[u8]) -> Result<Self> {
         let parse = || {
-            let Stored { epoch, holder, successor, lease, request_timeout } =
-                postcard::from_bytes(encoded.strip_prefix(&[FORMAT])?).ok()?;
+            let (Stored { epoch, holder, successor, lease, request_timeout }, []) =
+                postcard::take_from_bytes(encoded.strip_prefix(&[FORMAT])?).ok()?
+            else {
+                return None;
+            };
             let (holder, successor) = (holder.to_owned(), successor.map(str::to_owned));
             let timing = Timing { lease, request_timeout };
             timing.is_within_limits().then_some(Self { epoch, holder, successor, timing })
@@ -130,7 +135,7 @@ impl Status {
 
 /// In the lock space, where it is never evicted or cleared and no `Bag` can name it.
 fn address() -> Result<Address<'static>> {
-    Address::new(ROOT_NAMESPACE, Space::Locks, b"datacenters")
+    Address::new(ROOT_NAMESPACE, Space::Locks, RECORD_NAME)
 }
 
 pub(super) async fn read(store: &dyn KeyValueStore) -> Result<Option<(Status, Version)>> {
@@ -158,20 +163,36 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_record_of_format_1_reads_whole() {
-        let stored = b"\x01\x02\x04east\x01\x04west\x03\x00\x0a\x00";
+    const STORED: &[u8] = b"\x01\x02\x04east\x01\x04west\x03\x00\x0a\x00";
+
+    #[tokio::test]
+    async fn a_record_of_format_1_is_found_and_read_whole() -> Result<()> {
+        let store = crate::open_store("memory://").await?;
+        let place = Address::new("", Space::Locks, b"datacenters")?;
+        let _ = store.put(place, STORED, &PutOptions::new(Expiry::at(Deadline::NEVER))).await?;
         let status = Status::first("east", Timing::default()).demoted_for("west");
-        assert_eq!(Status::decode(stored).unwrap(), status);
-        assert_eq!(status.encode().unwrap(), stored);
+        assert_eq!(status.encode()?, STORED);
+        assert_eq!(read(&*store).await?.unwrap().0, status);
+        Ok(())
+    }
+
+    #[test]
+    fn a_later_format_and_a_longer_record_are_corrupt() {
+        for other in [[b"\x02", &STORED[1..]].concat(), [STORED, b"\0"].concat()] {
+            assert_eq!(Status::decode(&other).unwrap_err().kind(), ErrorKind::Corrupt);
+        }
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn any_bytes_are_a_record_or_corrupt(rest in vec(prop_oneof![0..4_u8, any::<u8>()], 0..40)) {
-            match Status::decode(&[&[FORMAT], &rest[..]].concat()) {
+        fn a_damaged_record_neither_panics_nor_allocates_by_its_lengths(
+            at in 0..STORED.len(), lost in 0..3_usize, huge: bool, noise in vec(any::<u8>(), 0..3),
+        ) {
+            let length: &[u8] = if huge { b"\xff\xff\xff\xff\xff\xff\xff\xff\x3f" } else { b"" };
+            let rest = STORED.get(at + lost..).unwrap_or_default();
+            match Status::decode(&[&STORED[..at], length, &noise, rest].concat()) {
                 Ok(status) => prop_assert_eq!(Status::decode(&status.encode()?)?, status),
                 Err(error) => prop_assert_eq!(error.kind(), ErrorKind::Corrupt),
             }

@@ -25,6 +25,7 @@ mod conformance;
 mod crashes;
 mod cut;
 mod doomed;
+mod formats;
 mod import;
 mod lifecycle;
 mod load;
@@ -71,6 +72,7 @@ fn main() -> ExitCode {
         lifecycle::trials(),
         caches::trials(),
         refusals::trials(),
+        formats::trials(),
         conformance::trials(),
     ];
     let mut arguments = Arguments::from_args();

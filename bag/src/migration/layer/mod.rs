@@ -1,5 +1,7 @@
 //! The layer that programs open in place of the source.
 
+mod bookmark;
+mod clearing;
 mod listing;
 mod store;
 mod writer;
@@ -8,7 +10,7 @@ use std::{fmt, sync::Arc};
 
 use kvbag_core::{
     ErrorKind, KeyValueStore, Result,
-    store::{Address, Capabilities, Durability, Eviction, IntoStore},
+    store::{Address, Capabilities, Durability, Eviction, IntoStore, Space},
 };
 use tokio::runtime::Handle;
 use tokio_util::{
@@ -47,7 +49,9 @@ struct Background {
 impl Migrating {
     /// Finds out which of the two stores is the authority. Opening does not start a migration.
     ///
-    /// One of them must offer locks, because the migration's records must not be evicted.
+    /// It is [`Unsupported`](ErrorKind::Unsupported) unless one of them offers locks, because the
+    /// migration's records must not be evicted, and [`InvalidConfig`](ErrorKind::InvalidConfig) if
+    /// their records show that they do not belong together.
     pub async fn open(source: impl IntoStore, target: impl IntoStore) -> Result<Self> {
         let runtime = Handle::try_current()
             .map_err(|_| ErrorKind::InvalidConfig.because("kvbag needs a Tokio runtime"))?;
@@ -95,6 +99,13 @@ impl Migrating {
         }
         self.protocol.check_fit(address, value_len)
     }
+
+    fn check_space(&self, namespace: &str, space: Space<'_>) -> Result<()> {
+        if namespace == RESERVED_NAMESPACE {
+            return Err(reserved());
+        }
+        self.protocol.journal.check_space(space)
+    }
 }
 
 fn reserved() -> kvbag_core::Error {
@@ -103,16 +114,16 @@ fn reserved() -> kvbag_core::Error {
     ))
 }
 
-/// What holds on both stores.
+/// What holds on both stores. Whatever is not named here stays absent.
 fn weaker(one: Capabilities, other: Capabilities) -> Capabilities {
-    let both = [one, other];
-    let eviction = [Eviction::Possible, Eviction::Unknown, Eviction::Never]
-        .into_iter()
-        .find(|&level| both.iter().any(|offer| offer.eviction() == level));
-    let durability =
-        [Durability::Volatile, Durability::Unknown, Durability::Buffered, Durability::Synced]
-            .into_iter()
-            .find(|&level| both.iter().any(|offer| offer.durability() == level));
+    let eviction = lower(
+        [one.eviction(), other.eviction()],
+        &[Eviction::Possible, Eviction::Unknown, Eviction::Never],
+    );
+    let durability = lower(
+        [one.durability(), other.durability()],
+        &[Durability::Volatile, Durability::Unknown, Durability::Buffered, Durability::Synced],
+    );
     Capabilities::default()
         .with_eviction(eviction.unwrap_or(Eviction::Unknown))
         .with_durability(durability.unwrap_or(Durability::Unknown))
@@ -120,6 +131,12 @@ fn weaker(one: Capabilities, other: Capabilities) -> Capabilities {
         .with_locks(one.has_locks() && other.has_locks())
         .with_groups(one.has_groups() && other.has_groups())
         .with_max_value_len(one.max_value_len().min(other.max_value_len()))
+}
+
+/// `None` if either level is one that a later `kvbag-core` has added.
+fn lower<T: Copy + PartialEq>(levels: [T; 2], weakest_first: &[T]) -> Option<T> {
+    let [one, other] = levels.map(|level| weakest_first.iter().position(|&known| known == level));
+    Some(weakest_first[one?.min(other?)])
 }
 
 impl fmt::Debug for Migrating {

@@ -12,6 +12,7 @@ use kvbag_core::{
 };
 
 use super::record::{Checkpoint, Receipt, Record, Side, State, Step, Stored};
+use crate::datacenters;
 
 /// Holds the marks.
 pub(crate) const RESERVED_NAMESPACE: &str = "kvbag:migration";
@@ -25,7 +26,7 @@ const MAX_CLOCK_SKEW: Duration = Duration::from_secs(1);
 pub(crate) fn is_reserved(namespace: &str, space: Space<'_>, name: &[u8]) -> bool {
     match (namespace, space) {
         (ROOT_NAMESPACE, Space::Locks) => {
-            name.starts_with(NAME_PREFIX.as_bytes()) || name == b"datacenters"
+            name.starts_with(NAME_PREFIX.as_bytes()) || name == datacenters::RECORD_NAME
         }
         _ => namespace == RESERVED_NAMESPACE,
     }
