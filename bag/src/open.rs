@@ -16,7 +16,8 @@ use kvbag_core::{
 /// | `redis://`, `rediss://`, `redis+cluster://`, `redis+sentinel://` | `redis` | Redis 7+ and Valkey. |
 /// | `cassandra://host1,host2/keyspace?datacenter=dc1` | `cassandra` | Apache Cassandra. |
 ///
-/// An unknown option is an error that lists the known ones.
+/// An unknown scheme or option is [`InvalidConfig`](ErrorKind::InvalidConfig), with a list of the
+/// known ones. So is a scheme whose feature is off, with the feature's name.
 pub async fn open(url: &str) -> Result<Bag> {
     Ok(Bag::new(open_store(url).await?))
 }

@@ -74,7 +74,8 @@ impl Faulty {
         self.fail_when(move |_| Some(fault));
     }
 
-    /// Asks `script` what to do with each call, in place of any earlier instruction.
+    /// Asks `script` what to do with each call, in place of any earlier instruction. It runs under
+    /// the layer's lock, so it must not steer this layer itself.
     pub fn fail_when(&self, script: impl FnMut(Operation) -> Option<Fault> + Send + 'static) {
         *self.script.lock() = Box::new(script);
     }

@@ -114,7 +114,7 @@ impl Migrate {
     }
 }
 
-fn show(bar: &ProgressBar, progress: Progress) {
+fn show(bar: &ProgressBar, progress: &Progress) {
     bar.set_message(progress.stage().to_string());
     bar.set_position(progress.entries().max(bar.position()));
 }
@@ -171,7 +171,7 @@ async fn copy(migrator: Migrator, cuts: bool, console: &Console) -> Result<()> {
     let object = Object::new().with("entries", entries).with("bytes", bytes);
     match cutover {
         Some(cutover) => {
-            let pause = u64::try_from(cutover.pause().as_millis()).unwrap_or(u64::MAX);
+            let pause = u64::try_from(cutover.write_pause().as_millis()).unwrap_or(u64::MAX);
             console.result(
                 format_args!("{text}\nthe target has taken over; writes paused for {pause} ms"),
                 object.with("phase", "cut").with("pause_ms", pause),

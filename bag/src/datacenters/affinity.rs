@@ -30,7 +30,7 @@ pub enum Route {
 /// assert_eq!(affinity.route("GET", cookies, now), Route::Primary);
 /// assert_eq!(affinity.route("GET", cookies, now + Duration::from_secs(11)), Route::Nearest);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Affinity {
     window: Duration,
 }

@@ -26,7 +26,8 @@ pub struct Datacenter {
 }
 
 impl Datacenter {
-    /// Opens a `cassandra://` URL, as the data centre that it names.
+    /// Opens a `cassandra://` URL, as the data centre that it names. A URL that names none is
+    /// [`InvalidConfig`](ErrorKind::InvalidConfig).
     pub async fn open(url: &str) -> Result<Self> {
         let name = url.parse::<StoreUrl>()?.options().text("datacenter")?.ok_or_else(|| {
             ErrorKind::InvalidConfig.because("the URL names no data centre, as in ?datacenter=dc1")
@@ -34,7 +35,8 @@ impl Datacenter {
         Self::new(&name, crate::open_store(url).await?).await
     }
 
-    /// Wraps a store that sends all its requests to the data centre `name`.
+    /// Wraps a store that sends all its requests to the data centre `name`, which is 1 to 128
+    /// bytes long. It reads the record of the primary, so the store must be up and offer locks.
     pub async fn new(name: &str, store: impl IntoStore) -> Result<Self> {
         if !(1..=MAX_NAMESPACE_LEN).contains(&name.len()) {
             return Err(ErrorKind::InvalidConfig

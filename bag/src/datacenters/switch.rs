@@ -32,7 +32,9 @@ impl SwitchReport {
 
 impl Datacenter {
     /// Makes this data centre the first primary. Where there is a record already, it changes
-    /// nothing, so one chosen data centre may do this at every start.
+    /// nothing, not even the timing, so one chosen data centre may do this at every start.
+    ///
+    /// A timing outside its limits is [`InvalidConfig`](ErrorKind::InvalidConfig).
     pub async fn designate(&self, timing: Timing) -> Result<Status> {
         if !timing.is_within_limits() {
             return Err(ErrorKind::InvalidConfig
@@ -54,7 +56,10 @@ impl Datacenter {
     /// with little left to do, once they have ended.
     ///
     /// After a failure or a crash writes may stay paused. Call this again to go on, or
-    /// [`cancel_switch`](Self::cancel_switch) to go back.
+    /// [`cancel_switch`](Self::cancel_switch) to go back. A failed repair is
+    /// [`Unavailable`](ErrorKind::Unavailable), a rival's change to the record
+    /// [`Contention`](ErrorKind::Contention), and a call in a secondary
+    /// [`ReadOnly`](ErrorKind::ReadOnly).
     pub async fn switch_over<F, E: Display>(
         &self,
         successor: &Self,
@@ -90,7 +95,8 @@ impl Datacenter {
         Ok(SwitchReport { status, pause: paused_at.elapsed() })
     }
 
-    /// Makes this data centre the primary again, and stops any switch away from it.
+    /// Makes this data centre the primary again, and stops any switch away from it. In any other
+    /// data centre it is [`ReadOnly`](ErrorKind::ReadOnly).
     pub async fn cancel_switch(&self) -> Result<Status> {
         let (status, version) = self.read().await?;
         if status.holder != self.name() {

@@ -78,4 +78,4 @@ mod samples;
 #[cfg(feature = "redis")]
 pub use import::{Import, ImportReport};
 pub use layer::Migrating;
-pub use migrator::{Cutover, Migrator, Phase, Progress, Stage, Survey};
+pub use migrator::{CutReport, Migrator, Phase, Progress, Stage, Survey};

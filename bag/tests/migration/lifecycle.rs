@@ -43,7 +43,7 @@ simulated![
 fn recording(migrator: Migrator, rate: u32) -> Result<(Migrator, Arc<Mutex<Vec<Progress>>>)> {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let (record, rate) = (Arc::clone(&reports), NonZeroU32::new(rate).context("no rate")?);
-    Ok((migrator.with_rate(rate).on_progress(move |it| record.lock().push(it)), reports))
+    Ok((migrator.with_rate(rate).on_progress(move |it| record.lock().push(it.clone())), reports))
 }
 
 async fn a_dry_run_counts_and_changes_nothing() -> Result<()> {
@@ -100,7 +100,7 @@ async fn a_new_migrator_goes_on_where_the_last_one_died() -> Result<()> {
 
     let (second, reports) = recording(world.migrator()?, 50)?;
     ensure!(second.backfill().await?.entries() == 600);
-    let resumed = *reports.lock().first().context("no progress")?;
+    let resumed = reports.lock().first().context("no progress")?.clone();
     ensure!(resumed.stage() == Stage::Copying && resumed.entries() + 70 >= reached, "{resumed:?}");
     world.finish().await
 }

@@ -39,7 +39,7 @@ async fn a_slow_write_makes_the_freeze_end_and_is_not_lost() -> Result<()> {
         app.set("0", "new", HOUR).await
     };
     let (cutover, _) = tokio::try_join!(migrator.cut(), write)?;
-    ensure!(cutover.freezes() == 2 && cutover.pause() < SECOND * 2, "{cutover:?}");
+    ensure!(cutover.freezes() == 2 && cutover.write_pause() < SECOND * 2, "{cutover:?}");
     world.expect_clean_cut()?;
     expect_value(&app_in(&world.target)?, "0", Some("new")).await
 }

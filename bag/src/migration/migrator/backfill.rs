@@ -23,7 +23,8 @@ impl Migrator {
     ///
     /// Every process that uses the source must have the [layer](super::super::Migrating) open by
     /// now. An entry that is corrupt, or that the target cannot hold, is an error that names it:
-    /// delete it through the layer and call this again.
+    /// delete it through the layer and call this again. A start that is refused, as for a target
+    /// that is not empty, is [`InvalidConfig`](crate::ErrorKind::InvalidConfig).
     pub async fn backfill(&self) -> Result<Progress> {
         let Some(state) = self.patience().retry(|| self.start_or_resume()).await? else {
             return Ok(Progress { stage: Stage::CatchingUp, entries: 0, bytes: 0 });
@@ -146,7 +147,7 @@ impl Migrator {
 
     fn report(&self, stage: Stage, checkpoint: &Checkpoint) -> Progress {
         let progress = Progress { stage, entries: checkpoint.entries, bytes: checkpoint.bytes };
-        (self.listener)(progress);
+        (self.listener)(&progress);
         progress
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kvbag_core::{ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Cutover, Migrator, Progress, Stage};
+use super::{CutReport, Migrator, Progress, Stage};
 use crate::migration::{
     pace::is_transient,
     protocol::{FREEZE, MarkSet, State, Step, Stored, TRUST, View},
@@ -33,18 +33,19 @@ impl Migrator {
     /// Reads go on throughout, and writes are held back for less than two seconds. If some write
     /// stays in doubt for the [patience](Self::with_patience) and a lease, this fails with
     /// [`Contention`](ErrorKind::Contention), and the source stays the authority. After an outage,
-    /// [`status`](Self::status) tells whether the cut was made.
-    pub async fn cut(&self) -> Result<Cutover> {
+    /// [`status`](Self::status) tells whether the cut was made. Without a complete backfill it is
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
+    pub async fn cut(&self) -> Result<CutReport> {
         let mut cutting = Cutting {
             migrator: self,
             progress: Progress { stage: Stage::CatchingUp, entries: 0, bytes: 0 },
             advanced_at: Instant::now(),
             lease: Duration::ZERO,
-            cutover: Cutover::default(),
+            cost: CutReport { pause: Duration::ZERO, freezes: 0 },
         };
         loop {
             let error = match cutting.attempt().await {
-                Ok(()) => return Ok(cutting.cutover),
+                Ok(()) => return Ok(cutting.cost),
                 Err(error) => error,
             };
             if !is_transient(&error) || cutting.is_out_of_patience() {
@@ -62,7 +63,7 @@ struct Cutting<'a> {
     /// When the backlog from before the cut was last worked on.
     advanced_at: Instant,
     lease: Duration,
-    cutover: Cutover,
+    cost: CutReport,
 }
 
 impl Cutting<'_> {
@@ -71,7 +72,7 @@ impl Cutting<'_> {
     }
 
     fn report(&self, stage: Stage) {
-        (self.migrator.listener)(Progress { stage, ..self.progress });
+        (self.migrator.listener)(&Progress { stage, ..self.progress });
     }
 
     async fn attempt(&mut self) -> Result<()> {
@@ -130,8 +131,8 @@ impl Cutting<'_> {
         let frozen = protocol.journal.advance(held, Step::Frozen, Some(FREEZE)).await?;
         *held = frozen.ok_or_else(overtaken)?;
         let outcome = self.drain_and_swap(held, began + DRAIN).await;
-        self.cutover.freezes += 1;
-        self.cutover.pause = self.cutover.pause.max(began.elapsed().min(FREEZE));
+        self.cost.freezes += 1;
+        self.cost.pause = self.cost.pause.max(began.elapsed().min(FREEZE));
         outcome
     }
 

@@ -16,7 +16,8 @@ impl Migrator {
     /// target keeps what it was given, which is incomplete.
     ///
     /// The abort itself needs only the store that has the migration's state. If clearing up then
-    /// fails, the error says so, and calling this again finishes the job.
+    /// fails, the error says so, and calling this again finishes the job. After the cut it is
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
     pub async fn abort(&self) -> Result<()> {
         let lease = self.patience().retry(|| self.remove_state()).await?;
         let clear_up = async {
@@ -41,7 +42,7 @@ impl Migrator {
     /// Removes the records of a migration that was cut, so that the target can be another's.
     ///
     /// Call it only when no program is set up to open the layer any more: one that did would go
-    /// back to the source.
+    /// back to the source. Before the cut it is [`InvalidInput`](ErrorKind::InvalidInput).
     pub async fn forget(&self) -> Result<()> {
         let journal = &self.protocol.journal;
         let state = journal.keeper.read::<State>().await?;

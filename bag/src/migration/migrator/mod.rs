@@ -11,7 +11,7 @@ mod sweep;
 use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
 use kvbag_core::{Error, ErrorKind, Result, store::IntoStore};
-pub use report::{Cutover, Phase, Progress, Stage};
+pub use report::{CutReport, Phase, Progress, Stage};
 pub use survey::Survey;
 
 use super::{
@@ -38,7 +38,7 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 ///     .on_progress(|progress| eprintln!("{}: {}", progress.stage(), progress.entries()));
 ///
 /// migrator.backfill().await?;
-/// println!("writes paused for {:?}", migrator.cut().await?.pause());
+/// println!("writes paused for {:?}", migrator.cut().await?.write_pause());
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -49,12 +49,12 @@ pub struct Migrator {
     lease: Duration,
     patience: Duration,
     overwrites: bool,
-    listener: Arc<dyn Fn(Progress) + Send + Sync>,
+    listener: Arc<dyn Fn(&Progress) + Send + Sync>,
 }
 
 impl Migrator {
-    /// A migrator for the stores themselves, not for a layer over them. One of the two must offer
-    /// locks.
+    /// A migrator for the stores themselves, not for a layer over them. It is
+    /// [`Unsupported`](ErrorKind::Unsupported) unless one of the two offers locks.
     pub fn new(source: impl IntoStore, target: impl IntoStore) -> Result<Self> {
         Ok(Self::on(Arc::new(Protocol::new(source.into_store(), target.into_store())?)))
     }
@@ -96,7 +96,7 @@ impl Migrator {
     }
 
     /// Calls `listener` at each new stage and after each batch. It must not block.
-    pub fn on_progress(self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+    pub fn on_progress(self, listener: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
         Self { listener: Arc::new(listener), ..self }
     }
 

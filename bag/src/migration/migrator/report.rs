@@ -64,7 +64,7 @@ impl fmt::Display for Stage {
 /// A stage, and how much of the source has been dealt with, by earlier migrators too.
 ///
 /// A scan may give an entry twice, so the counts may be a little high.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     pub(super) stage: Stage,
     pub(super) entries: u64,
@@ -90,15 +90,15 @@ impl Progress {
 }
 
 /// What a cut cost. Both figures are zero if it had already been made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cutover {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CutReport {
     pub(super) pause: Duration,
     pub(super) freezes: u32,
 }
 
-impl Cutover {
+impl CutReport {
     /// The longest time for which writes were held back.
-    pub fn pause(&self) -> Duration {
+    pub fn write_pause(&self) -> Duration {
         self.pause
     }
 

@@ -95,7 +95,7 @@ impl Migrator {
         let mut walk = Walk::new(source, Default::default(), pace.batch_len());
         loop {
             let (entries, bytes) = (survey.entries(), survey.bytes);
-            (self.listener)(Progress { stage: Stage::Surveying, entries, bytes });
+            (self.listener)(&Progress { stage: Stage::Surveying, entries, bytes });
             let Some(batch) = patience.judge(walk.next_batch().await).await? else { continue };
             if batch.is_empty() {
                 return Ok(Survey { namespaces: walk.namespaces(), ..survey });
