@@ -5,7 +5,7 @@ use kvbag::{
     Bag, ErrorKind, Ttl,
     layer::Tiered,
     memory::MemoryConfig,
-    testing::{Fault, Faulty},
+    testing::{Fault, Faulty, ManualClock},
 };
 use tokio::time::sleep;
 
@@ -107,4 +107,26 @@ async fn a_batch_mixes_copies_with_the_rest_in_order() {
 async fn a_store_cannot_be_its_own_near_cache() {
     let store = root().await.store().unwrap();
     assert_eq!(kind(Tiered::new(Arc::clone(&store), store, BOUND)), ErrorKind::InvalidConfig);
+}
+
+#[cfg(feature = "rocksdb")]
+#[tokio::test]
+async fn swapped_stores_are_refused_before_a_copy_can_overwrite_durable_data() {
+    let directory = tempfile::tempdir().unwrap();
+    let disk = kvbag::rocksdb::RocksDbConfig::new(directory.path()).open().await.unwrap();
+    let ring = MemoryConfig::ring().open().await.unwrap();
+    assert_eq!(kind(Tiered::new(disk, ring, BOUND)), ErrorKind::InvalidConfig);
+}
+
+#[tokio::test]
+async fn a_bound_of_zero_serves_no_copy() {
+    let (other, clock) = (root().await, ManualClock::new());
+    clock.advance(Duration::from_micros(1));
+    let near = MemoryConfig::ring().with_clock(clock).open().await.unwrap();
+    let tiered = Tiered::new(near, other.store().unwrap(), Duration::ZERO).unwrap();
+    let bag = Bag::new(tiered).with_stale_reads();
+    for value in ["old", "new"] {
+        other.set("k", value, HOUR).await.unwrap();
+        assert_eq!(text(&bag, "k").await.unwrap(), value);
+    }
 }

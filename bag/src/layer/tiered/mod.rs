@@ -9,9 +9,9 @@ use std::{
 use kvbag_core::{
     Entry, ErrorKind, KeyValueStore, Outcome, Result,
     store::{
-        Address, Capabilities, Counter, DeleteOptions, DeleteResult, Expiry, Freshness, GetOptions,
-        IncrementOptions, IntoStore, Lease, LeaseOptions, Owner, Page, PutOptions, PutResult,
-        ScanOptions, ScanTarget, Space, Stamp, Usage, async_trait,
+        Address, Capabilities, Counter, DeleteOptions, DeleteResult, Durability, Expiry, Freshness,
+        GetOptions, IncrementOptions, IntoStore, Lease, LeaseOptions, Owner, Page, PutOptions,
+        PutResult, ScanOptions, ScanTarget, Space, Stamp, Usage, async_trait,
     },
 };
 use near::Near;
@@ -46,6 +46,8 @@ pub struct Tiered {
 impl Tiered {
     /// Puts `near`, a ring or moka store that nothing else uses, in front of `shared`. Closing
     /// the layer closes both.
+    ///
+    /// A `near` that is shared or durable is [`InvalidConfig`](ErrorKind::InvalidConfig).
     pub fn new(
         near: impl IntoStore,
         shared: impl IntoStore,
@@ -53,9 +55,13 @@ impl Tiered {
     ) -> Result<Self> {
         let (near, shared) = (near.into_store(), shared.into_store());
         // Copies lie under their entries' addresses, so they would overwrite them.
-        if near.capabilities().is_shared() || Arc::ptr_eq(&near, &shared) {
-            return Err(ErrorKind::InvalidConfig
-                .because("the near cache must be a store of its own in this process"));
+        let offers = near.capabilities();
+        let is_durable = !matches!(offers.durability(), Durability::Volatile | Durability::Unknown);
+        if offers.is_shared() || is_durable || Arc::ptr_eq(&near, &shared) {
+            return Err(ErrorKind::InvalidConfig.because(
+                "the near cache, which comes first, must be a store of its own in this process's \
+                 memory",
+            ));
         }
         Ok(Self { near: Near::new(near, max_staleness), shared })
     }

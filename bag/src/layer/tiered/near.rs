@@ -6,12 +6,12 @@ use std::{
         Arc,
         atomic::{AtomicU32, AtomicU64, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use kvbag_core::{
     Entry, KeyValueStore, Version,
-    store::{Address, Deadline, Expiry, GetOptions, PutOptions, Stamp},
+    store::{Address, Deadline, Expiry, GetOptions, Lifetime, PutOptions, Stamp},
 };
 
 /// A write also voids the copies of the other addresses on its stripe.
@@ -63,8 +63,8 @@ impl Near {
 
     pub(super) fn ticket(&self, address: Address<'_>) -> Ticket {
         // Deadlines round up to a millisecond, and the bound must not.
-        let life = self.max_staleness.saturating_sub(Duration::from_millis(1));
-        let good_until = self.store.now().checked_add(life).map_or(Deadline::NEVER, Deadline::at);
+        let since = self.store.now().checked_sub(Duration::from_millis(1)).unwrap_or(UNIX_EPOCH);
+        let good_until = Lifetime::For(self.max_staleness).deadline(since);
         Ticket { mark: self.mark(address), good_until }
     }
 
