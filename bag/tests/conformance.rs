@@ -9,11 +9,11 @@ use kvbag::{
     store::IntoStore,
     testing::{Faulty, ManualClock},
 };
-use kvbag_conformance::{Fixture, Suite};
+use kvbag_conformance::{BoxError, Fixture, Suite};
 
 async fn over_memory<L: IntoStore, F: Future<Output = kvbag::Result<L>>>(
     wrap: impl FnOnce(Arc<MemoryStore>, ManualClock) -> F,
-) -> anyhow::Result<Fixture> {
+) -> Result<Fixture, BoxError> {
     let clock = ManualClock::new();
     let store =
         MemoryConfig::new().with_max_bytes(16 << 20).with_clock(clock.clone()).open().await?;

@@ -1,10 +1,11 @@
 use std::{fmt, panic::AssertUnwindSafe, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::{Context as _, anyhow, ensure};
 use futures::{FutureExt, future::BoxFuture};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{
-    Fixture, cases,
+    BoxError, Fixture, cases,
     context::{Context, Skip},
 };
 
@@ -13,7 +14,10 @@ use crate::{
 const BRIEF_TTLS: [Duration; 3] =
     [Duration::from_millis(300), Duration::from_millis(1500), Duration::from_secs(8)];
 
-const TIME_LIMIT: Duration = Duration::from_secs(180);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+/// Cases wait out several times the skew, within their time limit.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 pub(crate) type Body = for<'a> fn(&'a Context) -> BoxFuture<'a, anyhow::Result<()>>;
 
@@ -26,7 +30,7 @@ pub struct Case {
     pub(crate) body: Body,
 }
 
-/// How a [`Case`] ended.
+/// How a [`Case`] ended. There will be no fourth way, so a match needs no wildcard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Verdict {
@@ -44,14 +48,18 @@ impl Case {
         cases::ALL.iter().copied().flatten().copied()
     }
 
-    /// Runs the case on a store from `factory`. It needs a multi-threaded Tokio runtime.
+    /// Runs the case on a store from `factory`. It fails outside a multi-threaded Tokio runtime.
     pub async fn run<F>(self, factory: impl Fn() -> F) -> Verdict
     where
-        F: Future<Output = anyhow::Result<Fixture>>,
+        F: Future<Output = Result<Fixture, BoxError>>,
     {
+        if !Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)
+        {
+            return Verdict::Failed("the cases need a multi-threaded Tokio runtime".to_owned());
+        }
         let mut outcome = Ok(());
         for brief in BRIEF_TTLS {
-            let context = match factory().await {
+            let context = match contained(set_up(factory())).await {
                 Ok(fixture) => Context::new(fixture, brief),
                 Err(error) => return Verdict::Failed(format!("the fixture failed: {error:#}")),
             };
@@ -71,8 +79,16 @@ impl Case {
     }
 }
 
+async fn set_up(
+    opening: impl Future<Output = Result<Fixture, BoxError>>,
+) -> anyhow::Result<Fixture> {
+    let fixture = opening.await.map_err(|error| anyhow!(error))?;
+    ensure!(fixture.clock_skew <= MAX_CLOCK_SKEW, "its clock skew is over {MAX_CLOCK_SKEW:?}");
+    Ok(fixture)
+}
+
 /// Turns a panic or a hang into an error.
-async fn contained(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+async fn contained<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let ended = tokio::time::timeout(TIME_LIMIT, AssertUnwindSafe(work).catch_unwind()).await;
     let ended = ended.map_err(|_| anyhow!("the case did not end within {TIME_LIMIT:?}"))?;
     ended.map_err(|_| anyhow!("the store panicked"))?
@@ -89,5 +105,36 @@ impl fmt::Display for Case {
 impl fmt::Debug for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Case({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvbag_memory::MemoryConfig;
+
+    use super::*;
+
+    async fn memory() -> Result<Fixture, BoxError> {
+        Ok(Fixture::new(MemoryConfig::new().open().await?))
+    }
+
+    async fn failure(factory: impl AsyncFn() -> Result<Fixture, BoxError>) -> String {
+        match Case::all().next().unwrap().run(|| factory()).await {
+            Verdict::Failed(why) => why,
+            other => format!("{other:?}"),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_runtime_of_one_thread_is_named_and_the_store_is_not_blamed() {
+        assert_eq!(failure(memory).await, "the cases need a multi-threaded Tokio runtime");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_bad_fixture_fails_with_its_cause() {
+        let refused = async || Err(anyhow!("refused").context("cannot connect").into());
+        assert_eq!(failure(refused).await, "the fixture failed: cannot connect: refused");
+        let skewed = async || Ok(memory().await?.with_clock_skew(Duration::MAX));
+        assert_eq!(failure(skewed).await, "the fixture failed: its clock skew is over 10s");
     }
 }

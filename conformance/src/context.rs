@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures::{TryFutureExt, TryStreamExt};
 use kvbag_core::{
     Bag, Entry, Group, KeyValueStore, ManualClock, Version,
@@ -147,7 +147,7 @@ impl Context {
         let write = self.fixture.foreign_writer.as_ref();
         let write = write.ok_or(Skip("the fixture has no foreign writer"))?;
         let address = Address::new(&self.name_of("main"), Space::Keys, key.as_bytes())?.encode();
-        write(address, bytes.to_vec()).await
+        write(address, bytes.to_vec()).await.map_err(|error| anyhow!(error))
     }
 
     pub(crate) fn manual_clock(&self) -> Result<&ManualClock> {

@@ -1,13 +1,16 @@
-use std::{any::Any, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error, fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use kvbag_core::{KeyValueStore, ManualClock, store::IntoStore};
+
+/// Any error from setting a case up. `?` converts to it.
+pub type BoxError = Box<dyn Error + Send + Sync>;
 
 pub(crate) type Opener =
     Box<dyn Fn() -> BoxFuture<'static, kvbag_core::Result<Arc<dyn KeyValueStore>>> + Send + Sync>;
 
 type ForeignWriter =
-    Box<dyn Fn(Vec<u8>, Vec<u8>) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
+    Box<dyn Fn(Vec<u8>, Vec<u8>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 /// A store for one case, with whatever else lets more cases run. The suite closes the store.
 #[must_use]
@@ -44,7 +47,7 @@ impl Fixture {
     }
 
     /// How far the store's `now` may be from the clock that judges its deadlines: 25 ms unless
-    /// set.
+    /// set. With more than 10 s, every case fails.
     pub fn with_clock_skew(self, clock_skew: Duration) -> Self {
         Self { clock_skew, ..self }
     }
@@ -75,7 +78,7 @@ impl Fixture {
         write: impl Fn(Vec<u8>, Vec<u8>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let write = move |address, bytes| write(address, bytes).boxed();
         Self { foreign_writer: Some(Box::new(write)), ..self }

@@ -15,11 +15,13 @@
 //! ```
 //!
 //! `cargo test` then shows each case by name: one for each sentence of the contract, seeded random
-//! operations against a model, and [linearizability](history) checks. The more that a [`Fixture`]
+//! operations against a model, and linearizability checks. The more that a [`Fixture`]
 //! offers, the more cases run. One that cannot run is reported as skipped, with the reason.
 //!
 //! The suite works in namespaces of its own, whose names start with `conformance-`, and empties
 //! them afterwards. It needs room for about 16 MiB and 2,000 entries.
+//!
+//! Any release may add cases, or make one stricter, within the contract.
 
 #[macro_use]
 mod expect;
@@ -28,10 +30,12 @@ mod case;
 mod cases;
 mod context;
 mod fixture;
+// For this workspace's fault tests. It is no part of the public API, and may change.
+#[doc(hidden)]
 pub mod history;
 mod model;
 mod suite;
 
 pub use case::{Case, Verdict};
-pub use fixture::Fixture;
+pub use fixture::{BoxError, Fixture};
 pub use suite::Suite;

@@ -4,12 +4,12 @@ use futures::{FutureExt, future::BoxFuture};
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::{self, Handle};
 
-use crate::{Case, Fixture, Verdict};
+use crate::{BoxError, Case, Fixture, Verdict};
 
 /// Cases mostly wait for a server or a deadline, so more run at once than there are cores.
 const CASES_AT_ONCE: usize = 8;
 
-type Factory = Arc<dyn Fn() -> BoxFuture<'static, anyhow::Result<Fixture>> + Send + Sync>;
+type Factory = Arc<dyn Fn() -> BoxFuture<'static, Result<Fixture, BoxError>> + Send + Sync>;
 
 /// Runs every [`Case`] on some backends, as the `main` of a test with `harness = false`. It takes
 /// the usual arguments of `cargo test`.
@@ -28,7 +28,7 @@ impl Suite {
     /// Adds a backend. `factory` is called for each case, inside a Tokio runtime.
     pub fn backend<F>(mut self, name: &str, factory: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
-        F: Future<Output = anyhow::Result<Fixture>> + Send + 'static,
+        F: Future<Output = Result<Fixture, BoxError>> + Send + 'static,
     {
         self.backends.push((name.to_owned(), Ok(Arc::new(move || factory().boxed()))));
         self

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use kvbag_conformance::{Fixture, Suite};
+use kvbag_conformance::{BoxError, Fixture, Suite};
 use kvbag_core::ManualClock;
 use kvbag_memory::MemoryConfig;
 
-async fn fixture(config: MemoryConfig) -> anyhow::Result<Fixture> {
+async fn fixture(config: MemoryConfig) -> Result<Fixture, BoxError> {
     let clock = ManualClock::new();
     let store = config.with_max_bytes(16 << 20).with_clock(clock.clone()).open().await?;
     Ok(Fixture::new(store).with_clock(clock).fillable())

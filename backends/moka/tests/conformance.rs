@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use kvbag_conformance::{Fixture, Suite};
+use kvbag_conformance::{BoxError, Fixture, Suite};
 use kvbag_core::ManualClock;
 use kvbag_moka::{EvictionPolicy, MokaConfig};
 
-async fn fixture(policy: EvictionPolicy) -> anyhow::Result<Fixture> {
+async fn fixture(policy: EvictionPolicy) -> Result<Fixture, BoxError> {
     let clock = ManualClock::new();
     let config = MokaConfig::new().with_max_bytes(32 << 20).with_policy(policy);
     let store = config.with_clock(clock.clone()).open().await?;

@@ -14,7 +14,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use futures::{StreamExt, future, stream};
 use kvbag::store::{Capabilities, Durability, Eviction};
-use kvbag_conformance::{Case, Fixture, Verdict};
+use kvbag_conformance::{BoxError, Case, Fixture, Verdict};
 use tempfile::TempDir;
 
 use crate::{
@@ -138,7 +138,7 @@ struct Site {
 }
 
 impl Site {
-    async fn fixture(&self) -> Result<Fixture> {
+    async fn fixture(&self) -> Result<Fixture, BoxError> {
         // A directory opens only once, so each case gets its own on the same disk. RocksDB and
         // kvbag both overlook a hidden one.
         let scratch = self.directory.as_ref().map(|at| TempDir::with_prefix_in(".check-", at));

@@ -11,7 +11,7 @@ use kvbag::{
     migration::{Migrating, Phase},
     store::IntoStore,
 };
-use kvbag_conformance::{Case, Fixture, Verdict};
+use kvbag_conformance::{BoxError, Case, Fixture, Verdict};
 use libtest_mimic::{Completion, Failed, Trial};
 use tokio::runtime::{Builder, Runtime};
 
@@ -42,7 +42,7 @@ fn runtime() -> Result<&'static Runtime, Failed> {
     Ok(RUNTIME.get_or_init(build).as_ref()?)
 }
 
-async fn fixture(phase: Phase, source: MemoryConfig) -> anyhow::Result<Fixture> {
+async fn fixture(phase: Phase, source: MemoryConfig) -> Result<Fixture, BoxError> {
     let clock = ManualClock::new();
     // The suite fills the authority.
     let target_bytes = if phase == Phase::Cut { SMALL } else { SMALL * 16 };

@@ -4,7 +4,7 @@ use std::env;
 
 use anyhow::Result;
 use kvbag_cassandra::CassandraConfig;
-use kvbag_conformance::{Case, Fixture, Verdict};
+use kvbag_conformance::{BoxError, Case, Fixture, Verdict};
 use kvbag_core::store::Address;
 use libtest_mimic::{Completion, Trial};
 
@@ -52,7 +52,7 @@ fn skipped(reason: &str) -> Completion {
     Completion::ignored_with(format!("skipped: {reason}"))
 }
 
-async fn fixture(url: &str) -> Result<Fixture> {
+async fn fixture(url: &str) -> Result<Fixture, BoxError> {
     let config = CassandraConfig::from_url(&url.parse()?)?;
     let (second, again, url) = (config.clone(), config.clone(), url.to_owned());
     Ok(Fixture::new(config.open().await?)
@@ -61,10 +61,10 @@ async fn fixture(url: &str) -> Result<Fixture> {
         .with_foreign_writer(move |address, bytes| plant(url.clone(), address, bytes)))
 }
 
-async fn plant(url: String, address: Vec<u8>, bytes: Vec<u8>) -> Result<()> {
+async fn plant(url: String, address: Vec<u8>, bytes: Vec<u8>) -> Result<(), BoxError> {
     let address = Address::decode(&address)?;
     let update = "UPDATE {table} SET version = ?, deadline = 9223372036854775807, value = ? \
         WHERE namespace = ? AND space = 'k' AND name = ? AND member = 0x IF deadline != -1";
     let values = (&bytes, &bytes, address.namespace(), address.name());
-    Raw::connect(&url).await?.run(update, values).await.map(drop)
+    Ok(Raw::connect(&url).await?.run(update, values).await.map(drop)?)
 }

@@ -62,7 +62,7 @@ fn trial(
     fixture: impl AsyncFn() -> Result<Fixture> + Send + 'static,
 ) -> Trial {
     Trial::ignorable_test(format!("conformance::{servers}::{case}"), move || {
-        match runtime()?.block_on(case.run(|| fixture())) {
+        match runtime()?.block_on(case.run(|| async { Ok(fixture().await?) })) {
             Verdict::Passed => Ok(Completion::Completed),
             Verdict::Skipped(reason) => Ok(skipped(&reason)),
             Verdict::Failed(why) => Err(why.into()),
@@ -85,7 +85,7 @@ async fn fixture(url: &str) -> Result<Fixture> {
             let tag = crc16::State::<crc16::XMODEM>::calculate(&address);
             let key = [format!("{prefix}{{{tag:04x}}}r").as_bytes(), &address].concat();
             let url = url.clone();
-            async move { Raw::plant(&url, redis::cmd("SET").arg(key).arg(bytes)).await }
+            async move { Ok(Raw::plant(&url, redis::cmd("SET").arg(key).arg(bytes)).await?) }
         }))
 }
 

@@ -7,14 +7,15 @@ mod reopening;
 
 use std::{process::ExitCode, sync::Arc};
 
-use anyhow::Result;
-use kvbag_conformance::{Fixture, Suite};
+use kvbag_conformance::{BoxError, Fixture, Suite};
 use kvbag_core::ManualClock;
 use kvbag_rocksdb::RocksDbConfig;
 
 use crate::reopening::Reopening;
 
-async fn fixture(configure: impl FnOnce(RocksDbConfig) -> RocksDbConfig) -> Result<Fixture> {
+async fn fixture(
+    configure: impl FnOnce(RocksDbConfig) -> RocksDbConfig,
+) -> Result<Fixture, BoxError> {
     let directory = tempfile::tempdir()?;
     let config = configure(RocksDbConfig::new(directory.path()));
     let store = Arc::new(Reopening::open(config.clone(), directory.path()).await?);
@@ -24,7 +25,7 @@ async fn fixture(configure: impl FnOnce(RocksDbConfig) -> RocksDbConfig) -> Resu
         .with_guard(directory))
 }
 
-async fn fixture_with_clock(sync: bool) -> Result<Fixture> {
+async fn fixture_with_clock(sync: bool) -> Result<Fixture, BoxError> {
     let clock = ManualClock::new();
     let fixture = fixture(|config| config.with_sync(sync).with_clock(clock.clone())).await?;
     Ok(fixture.with_clock(clock))

@@ -6,6 +6,7 @@ use std::{
     time::SystemTime,
 };
 
+use kvbag_conformance::BoxError;
 use kvbag_core::{
     Entry, KeyValueStore, Outcome, Result,
     store::{
@@ -32,7 +33,11 @@ impl Reopening {
     }
 
     /// Closes the store, writes to its directory with RocksDB alone, and opens it again.
-    pub(crate) async fn plant(self: Arc<Self>, key: Vec<u8>, bytes: Vec<u8>) -> anyhow::Result<()> {
+    pub(crate) async fn plant(
+        self: Arc<Self>,
+        key: Vec<u8>,
+        bytes: Vec<u8>,
+    ) -> Result<(), BoxError> {
         self.close().await?;
         rocksdb::DB::open_default(&self.path)?.put(key, bytes)?;
         let reopened = Arc::new(self.config.clone().open().await?);
