@@ -1,8 +1,9 @@
-//! The conformance suite on each layer, over `memory://`.
+//! The conformance suite on each layer, over `memory://`, and on a near cache over Redis.
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use kvbag::{
+    ErrorKind,
     datacenters::{Datacenter, Timing},
     layer::Tiered,
     memory::{MemoryConfig, MemoryStore},
@@ -10,6 +11,7 @@ use kvbag::{
     testing::{Faulty, ManualClock},
 };
 use kvbag_conformance::{BoxError, Fixture, Suite};
+use kvbag_testbed::{Backend, Place};
 
 async fn over_memory<L: IntoStore, F: Future<Output = kvbag::Result<L>>>(
     wrap: impl FnOnce(Arc<MemoryStore>, ManualClock) -> F,
@@ -24,6 +26,15 @@ async fn over_memory<L: IntoStore, F: Future<Output = kvbag::Result<L>>>(
 async fn tiered(shared: Arc<MemoryStore>, clock: ManualClock) -> kvbag::Result<Tiered> {
     let near = MemoryConfig::ring().with_clock(clock).open().await?;
     Tiered::new(near, shared, Duration::from_secs(3600))
+}
+
+async fn tiered_over_redis() -> Result<Fixture, BoxError> {
+    let open = async || {
+        let place = Place::open(Backend::Redis).await;
+        let place = place.map_err(|error| ErrorKind::Unavailable.because(format!("{error:#}")))?;
+        Tiered::new(MemoryConfig::ring().open().await?, place.store(), Duration::from_secs(3600))
+    };
+    Ok(Fixture::new(open().await?).with_second_handle(open).with_reopen(open))
 }
 
 async fn with_east_primary(name: &str, store: Arc<MemoryStore>) -> kvbag::Result<Datacenter> {
@@ -41,6 +52,10 @@ fn main() -> ExitCode {
         .backend("secondary", || {
             over_memory(async |store, _| with_east_primary("west", store).await)
         });
+    let suite = match Backend::Redis.why_absent() {
+        Some(reason) => suite.skip("tiered_over_redis", reason),
+        None => suite.backend("tiered_over_redis", tiered_over_redis),
+    };
     #[cfg(feature = "tracing")]
     let suite = suite
         .backend("traced", || over_memory(async |store, _| Ok(kvbag::layer::Traced::new(store))));
