@@ -36,7 +36,7 @@ pub(crate) struct Settings {
     #[arg(long, requires = "datacenters")]
     pub(super) designate: bool,
     /// Where to redirect while that data centre is the primary. May be repeated
-    #[arg(long = "peer", value_name = "DATACENTER=URL", value_parser = peer)]
+    #[arg(long = "peer", value_name = "DATACENTER=URL", value_parser = peer, requires = "datacenters")]
     pub(super) peers: Vec<Peer>,
 }
 

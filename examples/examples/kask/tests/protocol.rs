@@ -77,7 +77,10 @@ pub(crate) async fn the_settings_bound_ttls_and_namespaces(place: Place) -> Resu
     ensure!(defaults.listen.ip().is_loopback());
     ensure!(Service::open(settings("--store memory:// --ttl 2h --max-ttl 1h")?).await.is_err());
     ensure!(Service::open(settings("--store memory:// --datacenters")?).await.is_err());
-    ensure!(settings("--peer east").is_err() && settings("--peer east=kask").is_err());
+    for peer in ["--datacenters --peer east", "--datacenters --peer east=kask", "--peer e=http://k"]
+    {
+        ensure!(settings(peer).is_err(), "{peer}");
+    }
 
     let options = format!("--max-ttl 1h --namespace {}", place.namespace("sessions"));
     let kask = Kask::start(&place, &options).await?;
