@@ -160,7 +160,7 @@ async fn resume_and_verify(
     let first = Arc::new(std::sync::OnceLock::new());
     let noted = Arc::clone(&first);
     let migrator = migrator.with_patience(Duration::from_secs(180)).on_progress(move |progress| {
-        noted.get_or_init(|| progress);
+        noted.get_or_init(|| progress.clone());
     });
     let began = Instant::now();
     let done = migrator.backfill().await?;
