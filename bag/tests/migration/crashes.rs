@@ -62,7 +62,7 @@ async fn migrate_with(nth: usize, fault: Fault) -> Result<bool> {
         migrator.cut().await
     };
     match timeout(LEASE * 4, migrate).await {
-        Ok(cut) => drop(cut?),
+        Ok(cut) => _ = cut?,
         Err(_) => ensure!(matches!(fault, Fault::Hang | Fault::ApplyThenHang)),
     }
     app.delete("0").await?;
