@@ -20,13 +20,13 @@ cassandra_main() {
     cassandra-cluster) nodes=(1 2 3) ;;
     cassandra-datacenters) nodes=(1 2 3 4) ;;
     *)
-        rmdir "$dir"
+        [[ ! -d $dir ]] || rmdir "$dir"
         die "no flavour is called '$flavour'; try --help"
         ;;
     esac
-    [[ $verb =~ ^(start|stop)$ || -d $dir/$node/conf ]] || die "$flavour has no node '$node'"
-    need ps procps
+    [[ $verb =~ ^(install|start|stop)$ || -d $dir/$node/conf ]] || die "$flavour has no node '$node'"
     case $verb in
+    install) cassandra_install ;;
     start) cassandra_start ;;
     stop) cassandra_kill_all ;;
     kill) cassandra_kill "$node" ;;
@@ -44,7 +44,7 @@ cassandra_main() {
         "${java[@]}" -Xmx128m -cp "$dir/$node/conf:$cassandra_jars/*" \
             org.apache.cassandra.tools.NodeTool -h 127.0.0.1 -p "$(cassandra_jmx_port "$node")" "${@:4}"
         ;;
-    *) die "$flavour knows start, stop, kill, restart, pause, resume and tool, but not '$verb'" ;;
+    *) die "$flavour knows install, start, stop, kill, restart, pause, resume and tool, but not '$verb'" ;;
     esac
 }
 
@@ -52,8 +52,8 @@ cassandra_main() {
 cassandra_install() {
     local program package
     program=$(cassandra_find_java) || {
-        need java-17 openjdk-17-jre-headless
-        program=$(cassandra_find_java)
+        one_at_a_time install_package "Java 17" openjdk-17-jre-headless &&
+            program=$(cassandra_find_java)
     } || die "Java 17 is missing: install it, or point JAVA_HOME at it"
     java=("$program" -Djava.net.preferIPv4Stack=true -XX:+UseSerialGC -XX:TieredStopAtLevel=1)
     for package in \
@@ -116,7 +116,7 @@ cassandra_start() {
         cassandra_kill_all
         rm -f "$dir/exports"
         trap cassandra_kill_all EXIT
-        [[ $flavour != *-tls ]] || cassandra_make_certificates
+        [[ $flavour != *-tls ]] || tls_make_certificates "$dir"
         cassandra_start_seed
         local node
         for node in "${nodes[@]:1}"; do cassandra_create "$node"; done
@@ -148,14 +148,13 @@ cassandra_start_seed() {
 cassandra_jmx_port() { echo $(($(<"$dir/port") + 1 + $1)); }
 
 cassandra_exports() {
-    local port ca=${dir//%/%25}/ca.pem
-    port=$(<"$dir/port")
-    ca=${ca//@/%40} ca=${ca//&/%26} ca=${ca//\'/%27}
+    local port ca
+    port=$(<"$dir/port") ca=$(tls_url_option "$dir")
     local one=127.0.0.1:$port/kvbag three=127.0.0.1:$port,127.0.0.2:$port,127.0.0.3:$port/kvbag
     case $flavour in
     cassandra) cassandra_export "" "$one?datacenter=dc1&create=dc1:1" ;;
     *-cluster) cassandra_export _CLUSTER "$three?datacenter=dc1&create=dc1:3" ;;
-    *-tls) cassandra_export _TLS "cassandra:cassandra@$one?datacenter=dc1&create=dc1:1&ca_file=$ca" ;;
+    *-tls) cassandra_export _TLS "cassandra:cassandra@$one?datacenter=dc1&create=dc1:1&$ca" ;;
     *-datacenters)
         cassandra_export _DC1 "$three?datacenter=dc1&create=dc1:3,dc2:1"
         cassandra_export _DC2 "127.0.0.4:$port/kvbag?datacenter=dc2&create=dc1:3,dc2:1"
@@ -164,20 +163,6 @@ cassandra_exports() {
 }
 
 cassandra_export() { echo "export KVBAG_TEST_CASSANDRA$1_URL='cassandra://$2'"; }
-
-cassandra_make_certificates() (
-    need openssl openssl
-    cd "$dir" || exit
-    local key=(-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
-    {
-        openssl req -x509 "${key[@]}" -days 30 -subj "/CN=throw-away authority" \
-            -keyout ca.key -out ca.pem &&
-            openssl req "${key[@]}" -subj /CN=127.0.0.1 -keyout node.key -out node.csr &&
-            openssl x509 -req -in node.csr -CA ca.pem -CAkey ca.key -CAcreateserial -days 30 \
-                -extfile <(echo subjectAltName=IP:127.0.0.1) -out node.pem &&
-            openssl pkcs12 -export -in node.pem -inkey node.key -passout pass:throw-away -out node.p12
-    } 2>openssl.log || die "could not make certificates: $(<openssl.log)"
-)
 
 cassandra_create() {
     local conf=$dir/$1/conf port

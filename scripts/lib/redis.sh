@@ -13,8 +13,9 @@ redis_password=throw-away-secret
 
 redis_main() {
     local verb=$1 dir=$2 node=${3:-1} flavour=${2##*/} server cli
-    [[ $verb =~ ^(start|stop)$ || -f $dir/$node/port ]] || die "$flavour has no node '$node'"
+    [[ $verb =~ ^(install|start|stop)$ || -f $dir/$node/port ]] || die "$flavour has no node '$node'"
     case $verb in
+    install) redis_install ;;
     start) redis_start ;;
     stop) redis_kill_all ;;
     kill) redis_kill "$node" ;;
@@ -26,7 +27,7 @@ redis_main() {
     pause) redis_signal STOP "$node" ;;
     resume) redis_signal CONT "$node" ;;
     url) redis_url redis "$(redis_address "$node")" ;;
-    *) die "$flavour knows start, stop, kill, restart, pause, resume and url, but not '$verb'" ;;
+    *) die "$flavour knows install, start, stop, kill, restart, pause, resume and url, but not '$verb'" ;;
     esac
 }
 
@@ -38,16 +39,21 @@ redis_install() {
     fi
     server=valkey-server cli=valkey-cli
     command -v "$server" >/dev/null && command -v "$cli" >/dev/null && return
-    # Called by path: the directory also has redis-* names, which must stay off PATH.
     local home=${XDG_CACHE_HOME:-$HOME/.cache}/kvbag/valkey
-    server=$home/bin/$server cli=$home/bin/$cli
-    [[ -f $home/installed ]] || one_at_a_time redis_fetch_valkey "$home"
+    if [[ -f $home/installed ]] || command -v micromamba >/dev/null; then
+        # Called by path: the directory also has redis-* names, which must stay off PATH.
+        server=$home/bin/$server cli=$home/bin/$cli
+        [[ -f $home/installed ]] || one_at_a_time redis_fetch_valkey "$home"
+    elif [[ $(apt-cache search --names-only '^valkey-server$' 2>/dev/null) ]]; then
+        need valkey-server valkey-server
+    else
+        # EX_UNAVAILABLE, on which the tests skip their Valkey cases.
+        (die "Valkey is missing: put it on PATH, or install micromamba to fetch it") || exit 69
+    fi
 }
 
 redis_fetch_valkey() {
     [[ -f $1/installed ]] && return
-    command -v micromamba >/dev/null ||
-        die "Valkey is missing: put it on PATH, or install micromamba, which fetches it into $1"
     rm -rf "$1"
     micromamba create -q -y -p "$1" -c conda-forge valkey-server >&2 ||
         die "could not install Valkey"
@@ -60,7 +66,7 @@ redis_start() {
         redis_kill_all
         rm -rf "${dir:?}"/[123] "$dir/url"
         trap redis_kill_all EXIT
-        [[ $flavour != *-tls ]] || redis_make_certificates
+        [[ $flavour != *-tls ]] || tls_make_certificates "$dir"
         case $flavour in
         *-sentinel*) redis_start_sentinel ;;
         *-cluster*) redis_start_cluster ;;
@@ -103,19 +109,6 @@ redis_start_cluster() {
     for node in 1 2 3; do redis_await "$node" cluster_state:ok cluster info; done
     redis_url redis+cluster "$(IFS=, && echo "${addresses[*]}")" >"$dir/url"
 }
-
-redis_make_certificates() (
-    need openssl openssl
-    cd "$dir" || exit
-    local key=(-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
-    {
-        openssl req -x509 "${key[@]}" -days 30 -subj "/CN=throw-away authority" \
-            -keyout ca.key -out ca.pem &&
-            openssl req "${key[@]}" -subj /CN=127.0.0.1 -keyout node.key -out node.csr &&
-            openssl x509 -req -in node.csr -CA ca.pem -CAkey ca.key -CAcreateserial -days 30 \
-                -extfile <(echo subjectAltName=IP:127.0.0.1) -out node.pem
-    } 2>openssl.log || die "could not make certificates: $(<openssl.log)"
-)
 
 # redis_create NODE SETTING...
 redis_create() {
@@ -182,7 +175,6 @@ redis_signal() {
 }
 
 redis_kill() {
-    need ps procps
     redis_is_running "$1" || return 0
     redis_signal KILL "$1"
     wait_until 30 redis_has_gone "$1" || die "$flavour node $1 does not stop"
@@ -197,11 +189,9 @@ redis_address() { echo "127.0.0.1:$(<"$dir/$1/port")"; }
 
 # redis_url SCHEME LOCATION [OPTION]
 redis_url() {
-    local ca=${dir//%/%25}/ca.pem
-    ca=${ca//@/%40} ca=${ca//&/%26} ca=${ca//\'/%27}
     case $flavour:$1 in
-    *-tls:redis) echo "rediss://:$redis_password@$2?ca_file=$ca" ;;
-    *-tls:*) echo "$1://:$redis_password@$2?tls=true&ca_file=$ca${3:+&$3}" ;;
+    *-tls:redis) echo "rediss://:$redis_password@$2?$(tls_url_option "$dir")" ;;
+    *-tls:*) echo "$1://:$redis_password@$2?tls=true&$(tls_url_option "$dir")${3:+&$3}" ;;
     *) echo "$1://$2" ;;
     esac
 }
