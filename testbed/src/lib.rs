@@ -4,6 +4,7 @@ pub mod faults;
 mod matrix;
 mod place;
 mod proxy;
+pub mod rig;
 mod servers;
 
 pub use matrix::Matrix;
