@@ -26,6 +26,7 @@ mod scan;
 mod session;
 mod store;
 mod table;
+mod url;
 
 pub use config::CassandraConfig;
 pub use kvbag_core::store::Endpoint;

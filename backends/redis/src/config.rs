@@ -4,6 +4,7 @@ use kvbag_core::{
     Error, ErrorKind, Result,
     store::{Endpoint, Eviction, Password},
 };
+use kvbag_tls::Tls;
 
 use crate::RedisStore;
 
@@ -17,11 +18,11 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
 /// let sentinels = ["a", "b", "c"].map(|host| Endpoint::new(host, 26379));
 /// let built = RedisConfig::sentinel(sentinels, "main").with_database(2).with_tls();
 ///
-/// let url = "redis+sentinel://a,b,c/main/2?tls=true".parse()?;
-/// assert_eq!(RedisConfig::from_url(&url)?, built);
+/// let the_same = RedisConfig::from_url(&"redis+sentinel://a,b,c/main/2?tls=true".parse()?)?;
 /// # Ok::<(), kvbag_core::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
+#[cfg_attr(test, derive(PartialEq))]
 #[must_use]
 pub struct RedisConfig {
     pub(crate) topology: Topology,
@@ -29,7 +30,7 @@ pub struct RedisConfig {
     pub(crate) login: Login,
     pub(crate) sentinel_login: Login,
     pub(crate) database: u32,
-    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) tls: Tls,
     pub(crate) timeout: Duration,
     pub(crate) nodelay: bool,
     pub(crate) prefix: String,
@@ -49,16 +50,10 @@ pub(crate) struct Login {
     pub(crate) password: Option<Password>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct TlsFiles {
-    pub(crate) authorities: Option<PathBuf>,
-    pub(crate) certificate_and_key: Option<(PathBuf, PathBuf)>,
-}
-
 impl RedisConfig {
     /// One server.
-    pub fn new(host: impl Into<String>, port: u16) -> Self {
-        Self::of(Topology::Standalone, vec![Endpoint::new(host, port)])
+    pub fn new(server: Endpoint) -> Self {
+        Self::of(Topology::Standalone, vec![server])
     }
 
     /// Whichever server the `sentinels` know as the primary of this name.
@@ -81,7 +76,7 @@ impl RedisConfig {
             login: Login::default(),
             sentinel_login: Login::default(),
             database: 0,
-            tls: None,
+            tls: Tls::default(),
             timeout: Duration::from_secs(5),
             nodelay: false,
             prefix: "kvbag:".to_owned(),
@@ -89,25 +84,29 @@ impl RedisConfig {
         }
     }
 
-    /// Logs in as this ACL user.
-    pub fn with_user(mut self, user: impl Into<String>) -> Self {
+    /// Logs in as this ACL user. Sentinels are not sent the login.
+    pub fn with_login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
         self.login.user = Some(user.into());
-        self
+        self.with_password(password)
     }
 
-    /// Logs in with this password. Sentinels are not sent it.
+    /// Sets the password alone: that of `requirepass`, unless a user has been named.
     pub fn with_password(mut self, password: impl Into<String>) -> Self {
         self.login.password = Some(Password::new(password));
         self
     }
 
     /// Logs in to the sentinels as this ACL user.
-    pub fn with_sentinel_user(mut self, user: impl Into<String>) -> Self {
+    pub fn with_sentinel_login(
+        mut self,
+        user: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Self {
         self.sentinel_login.user = Some(user.into());
-        self
+        self.with_sentinel_password(password)
     }
 
-    /// Logs in to the sentinels with this password.
+    /// Sets the sentinels' password alone.
     pub fn with_sentinel_password(mut self, password: impl Into<String>) -> Self {
         self.sentinel_login.password = Some(Password::new(password));
         self
@@ -119,29 +118,26 @@ impl RedisConfig {
     }
 
     /// Uses TLS to every server and sentinel, trusting the system's authorities.
-    pub fn with_tls(mut self) -> Self {
-        self.tls.get_or_insert_default();
-        self
+    pub fn with_tls(self) -> Self {
+        Self { tls: self.tls.turned_on(), ..self }
     }
 
     /// Uses TLS, trusting only the authorities in this PEM file.
-    pub fn with_ca_file(mut self, file: impl Into<PathBuf>) -> Self {
-        self.tls.get_or_insert_default().authorities = Some(file.into());
-        self
+    pub fn with_ca_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { tls: self.tls.with_ca_file(file.into()), ..self }
     }
 
     /// Uses TLS, and presents the certificate chain and private key in these PEM files.
     pub fn with_client_certificate(
-        mut self,
+        self,
         certificate: impl Into<PathBuf>,
         key: impl Into<PathBuf>,
     ) -> Self {
-        let files = (certificate.into(), key.into());
-        self.tls.get_or_insert_default().certificate_and_key = Some(files);
-        self
+        Self { tls: self.tls.with_client_certificate(certificate.into(), key.into()), ..self }
     }
 
-    /// Sets how long a server may take to answer, connecting included: 5 s unless set.
+    /// Sets how long a server may take to answer, connecting included: 5 s unless set, and at
+    /// most an hour.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -159,12 +155,19 @@ impl RedisConfig {
     }
 
     /// Declares whether the server evicts, for one that does not allow `INFO`. Locks and groups
-    /// need [`Eviction::Never`]. A server that is seen to evict overrules it.
-    pub fn with_eviction(self, eviction: Eviction) -> Self {
+    /// need `false`. A server that is seen to evict overrules it.
+    pub fn with_evicts(self, evicts: bool) -> Self {
+        let eviction = if evicts { Eviction::Possible } else { Eviction::Never };
         Self { eviction, ..self }
     }
 
     /// Connects, and reads the servers' time and settings.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidConfig`](ErrorKind::InvalidConfig) for a setting out of range, a wrong login or
+    /// certificate, or the wrong kind of server. [`Unavailable`](ErrorKind::Unavailable) if a
+    /// primary cannot be reached.
     pub async fn open(self) -> Result<RedisStore> {
         RedisStore::open(self).await
     }

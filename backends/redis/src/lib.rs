@@ -1,12 +1,11 @@
 //! The Redis and Valkey backend of kvbag: one server, Sentinel or Cluster, from Redis 7.0 on.
 //!
 //! ```no_run
-//! use kvbag_redis::RedisConfig;
+//! use kvbag_redis::{Endpoint, RedisConfig};
 //!
 //! # async fn open() -> kvbag_core::Result<()> {
-//! let store = RedisConfig::new("cache.internal", 6379)
-//!     .with_user("shop")
-//!     .with_password("secret")
+//! let store = RedisConfig::new(Endpoint::new("cache.internal", 6379))
+//!     .with_login("shop", "secret")
 //!     .with_tls()
 //!     .with_prefix("shop:")
 //!     .open()

@@ -16,9 +16,9 @@ use crate::{
 /// Reads the string keys that other programs keep in a Redis, to import them. It never writes.
 ///
 /// ```no_run
-/// # use kvbag_redis::{PlainReader, RedisConfig};
+/// # use kvbag_redis::{Endpoint, PlainReader, RedisConfig};
 /// # async fn list() -> kvbag_core::Result<()> {
-/// let reader = PlainReader::open(RedisConfig::new("old.internal", 6379)).await?;
+/// let reader = PlainReader::open(RedisConfig::new(Endpoint::new("old.internal", 6379))).await?;
 /// let mut cursor = None;
 /// loop {
 ///     let page = reader.page("session:*", cursor.as_ref(), 256).await?;
@@ -40,6 +40,10 @@ pub struct PlainReader {
 impl PlainReader {
     /// Connects. Keys that kvbag keeps under the configured prefix will be left out, so that a
     /// server can be imported into itself.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`RedisConfig::open`].
     pub async fn open(config: RedisConfig) -> Result<Self> {
         let router = Router::connect(&config).await?;
         for node in &router.layout().primaries {
@@ -52,8 +56,13 @@ impl PlainReader {
     /// early at 4 MiB of values. The limit is kept within 1 and [`ScanOptions::MAX_LIMIT`].
     ///
     /// Followed to the end, the pages hold every key that existed throughout, at least once. A
-    /// cursor also works in another process. It fails once the server has restarted or failed
-    /// over, or the cluster has changed shape.
+    /// cursor also works in another process.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](ErrorKind::Unavailable) in an outage, and for a cursor from before the server
+    /// restarted or failed over or the cluster changed shape: then start again without it.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a malformed cursor.
     pub async fn page(
         &self,
         pattern: impl AsRef<[u8]>,

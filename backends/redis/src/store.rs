@@ -56,7 +56,8 @@ impl RedisStore {
         address: Address<'_>,
         operation: Operation<impl FnOnce(Value) -> Result<T>>,
     ) -> Result<T> {
-        naming(address, self.router.run(operation).await)
+        let reply = self.router.send(&operation.request).await;
+        naming(address, reply.and_then(operation.finish))
     }
 
     async fn run_all<'a, T, F: FnOnce(Value) -> Result<T>>(

@@ -2,7 +2,7 @@
 
 use kvbag_core::{
     Result,
-    store::{Eviction, Password, Servers, StoreUrl},
+    store::{Password, Servers, StoreUrl},
 };
 
 use crate::config::{Login, RedisConfig, Topology, invalid};
@@ -16,34 +16,24 @@ impl RedisConfig {
     ///
     /// The options are `prefix`, `timeout`, `nodelay`, `evicts`, `tls`, `ca_file`, `cert_file` and
     /// `key_file`, and for Sentinel also `sentinel_user` and `sentinel_password`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidConfig`](kvbag_core::ErrorKind::InvalidConfig) for another scheme, an unknown
+    /// option or a value out of range.
     pub fn from_url(url: &StoreUrl) -> Result<Self> {
         let mut config = Self::from_location(url)?;
         let mut options = url.options();
         config.prefix = options.text("prefix")?.unwrap_or(config.prefix);
         config.timeout = options.duration("timeout")?.unwrap_or(config.timeout);
         config.nodelay = options.flag("nodelay")?.unwrap_or(config.nodelay);
-        config.eviction = match options.flag("evicts")? {
-            Some(true) => Eviction::Possible,
-            Some(false) => Eviction::Never,
-            None => Eviction::Unknown,
-        };
-        let tls = options.flag("tls")?;
-        if tls == Some(true) || url.scheme() == "rediss" {
+        if let Some(evicts) = options.flag("evicts")? {
+            config = config.with_evicts(evicts);
+        }
+        if url.scheme() == "rediss" {
             config = config.with_tls();
         }
-        if let Some(file) = options.text("ca_file")? {
-            config = config.with_ca_file(file);
-        }
-        match (options.text("cert_file")?, options.text("key_file")?) {
-            (Some(certificate), Some(key)) => {
-                config = config.with_client_certificate(certificate, key);
-            }
-            (None, None) => {}
-            _ => return Err(invalid("`cert_file` and `key_file` go together")),
-        }
-        if tls == Some(false) && config.tls.is_some() {
-            return Err(invalid("`tls=false` contradicts rediss:// and the certificate options"));
-        }
+        config.tls = config.tls.with_url_options(&mut options)?;
         if matches!(config.topology, Topology::Sentinel { .. }) {
             config.sentinel_login = Login {
                 user: options.text("sentinel_user")?,
@@ -82,6 +72,7 @@ mod tests {
     use std::time::Duration;
 
     use kvbag_core::{ErrorKind, store::Endpoint};
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -91,19 +82,18 @@ mod tests {
 
     #[test]
     fn a_url_says_what_the_builder_says() {
-        assert_eq!(parse("redis://db/").unwrap(), RedisConfig::new("db", 6379));
+        assert_eq!(parse("redis://db/").unwrap(), RedisConfig::new(Endpoint::new("db", 6379)));
         assert_eq!(
             parse("rediss://me:p%40ss@[::1]:7/3?prefix=a:&timeout=250ms&evicts=false&nodelay=true")
                 .unwrap(),
-            RedisConfig::new("::1", 7)
+            RedisConfig::new(Endpoint::new("::1", 7))
                 .with_tls()
-                .with_user("me")
-                .with_password("p@ss")
+                .with_login("me", "p@ss")
                 .with_database(3)
                 .with_prefix("a:")
                 .with_timeout(Duration::from_millis(250))
                 .with_nodelay(true)
-                .with_eviction(Eviction::Never)
+                .with_evicts(false)
         );
         assert_eq!(
             parse("redis+cluster://a:1,b?ca_file=ca&cert_file=c&key_file=k").unwrap(),
@@ -114,8 +104,7 @@ mod tests {
         assert_eq!(
             parse("redis+sentinel://a/main?sentinel_user=u&sentinel_password=p").unwrap(),
             RedisConfig::sentinel([Endpoint::new("a", 26379)], "main")
-                .with_sentinel_user("u")
-                .with_sentinel_password("p")
+                .with_sentinel_login("u", "p")
         );
     }
 
@@ -145,5 +134,28 @@ mod tests {
     fn debug_hides_passwords() {
         let config = parse("redis+sentinel://:hunter2@a/main?sentinel_password=hunter2").unwrap();
         assert!(!format!("{config:?}").contains("hunter2"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_url_is_read_or_refused_without_showing_its_password(
+            scheme in r"redis(s|\+cluster|\+sentinel)?",
+            servers in r"(a|a:1|\[::1\])(,b|:99999|[,:\[é])?",
+            path in "(/(main|0|7|4294967296|%ff|é)?){0,2}",
+            query in "((prefix|timeout|nodelay|evicts|tls|ca_file|key_file)=(true|false|1s|[0-9]{1,22}s|%7B|é)?&){0,2}",
+        ) {
+            let read = parse(&format!("{scheme}://me:hunter2@{servers}{path}?{query}"));
+            let shown = format!("{read:?}");
+            prop_assert!(!shown.contains("hunter2"), "{}", shown);
+            match read {
+                Ok(config) => {
+                    prop_assert!(config.tls.is_on() || scheme != "rediss");
+                    prop_assert_eq!(config.login.password, Some(Password::new("hunter2")));
+                }
+                Err(error) => prop_assert_eq!(error.kind(), ErrorKind::InvalidConfig),
+            }
+        }
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn of_connecting(config: &CassandraConfig, error: &NewSessionError) -
         NewSessionError::MetadataError(MetadataError::ConnectionPoolError(pool)) => {
             // The driver does not pass on the TLS alert that would tell.
             let wish =
-                if config.tls.is_some() { "a client certificate that it trusts" } else { "TLS" };
+                if config.tls.is_on() { "a client certificate that it trusts" } else { "TLS" };
             match has_hung_up_on_greeting(pool) {
                 true => (ErrorKind::Unavailable, format!("it hung up; it may expect {wish}")),
                 false => of_pool(pool),

@@ -5,7 +5,6 @@ mod retry;
 mod routing;
 pub(crate) mod schema;
 mod settings;
-mod tls;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -37,7 +36,7 @@ pub(crate) async fn connect(config: &CassandraConfig) -> Result<Session> {
         .known_nodes(config.endpoints.iter().map(ToString::to_string))
         .host_filter(Arc::new(DcHostFilter::new(config.datacenter.clone())))
         .default_execution_profile_handle(profile.build().into_handle())
-        .tls_context(config.tls.as_ref().map(tls::client_config).transpose()?)
+        .tls_context(config.tls.client_config()?)
         .connection_timeout(config.timeout)
         .hostname_resolution_timeout(Some(config.timeout))
         .metadata_request_clientside_timeout(config.timeout)

@@ -6,11 +6,11 @@ use anyhow::Result;
 use kvbag_cassandra::CassandraConfig;
 use kvbag_conformance::{Case, Fixture, Verdict};
 use kvbag_core::store::Address;
+use kvbag_testbed::rig::{runtime, skipped};
 use libtest_mimic::{Completion, Trial};
 
 use crate::{
     raw::Raw,
-    runtime,
     venue::{Access, Venue},
 };
 
@@ -46,10 +46,6 @@ async fn run(case: Case, url: &str) -> Result<Completion> {
         Verdict::Skipped(reason) => Ok(skipped(&reason)),
         Verdict::Failed(why) => Err(anyhow::Error::msg(why)),
     }
-}
-
-fn skipped(reason: &str) -> Completion {
-    Completion::ignored_with(format!("skipped: {reason}"))
 }
 
 async fn fixture(url: &str) -> Result<Fixture> {

@@ -13,10 +13,9 @@ mod security;
 mod tombstones;
 mod venue;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use tokio::runtime::{Builder, Runtime};
 
 use crate::venue::{
     Access::{Exclusive, Shared},
@@ -91,8 +90,4 @@ fn main() -> ExitCode {
     // Most of a case's time is spent waiting for a server.
     arguments.test_threads.get_or_insert(6);
     libtest_mimic::run(&arguments, trials).exit_code()
-}
-
-fn runtime() -> io::Result<Runtime> {
-    Builder::new_multi_thread().worker_threads(2).enable_all().build()
 }

@@ -1,14 +1,13 @@
-use std::{fmt::Debug, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use kvbag_cassandra::CassandraConfig;
-use kvbag_core::{Bag, ErrorKind, Version, store::StoreUrl};
+use kvbag_core::{Bag, Version, store::StoreUrl};
 use kvbag_testbed::Servers;
+pub(crate) use kvbag_testbed::rig::{HOUR, all, fails, numbered};
 use tokio::time::{Instant, sleep};
 
 use crate::raw::Raw;
-
-pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 /// How soon a handle must work again once its servers are back.
 pub(crate) const RECOVERY: Duration = Duration::from_secs(15);
@@ -89,26 +88,4 @@ pub(crate) async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -
             outcome => return outcome,
         }
     }
-}
-
-/// Expects an error of this kind that names `cause` and no password.
-pub(crate) fn fails<T: Debug>(
-    result: kvbag_core::Result<T>,
-    kind: ErrorKind,
-    cause: &str,
-) -> Result<()> {
-    let Err(error) = result else { bail!("expected {kind:?} and got {result:?}") };
-    let shown = format!("{error} {error:?}").to_lowercase();
-    let is_named = shown.contains(&cause.to_lowercase());
-    ensure!(error.kind() == kind && is_named, "expected {kind:?}, {cause:?}: {error}");
-    ensure!(!shown.contains("secret"), "a password is shown: {shown}");
-    Ok(())
-}
-
-pub(crate) fn all<T>(results: Vec<kvbag_core::Result<T>>) -> kvbag_core::Result<Vec<T>> {
-    results.into_iter().collect()
-}
-
-pub(crate) fn numbered(count: usize) -> Vec<String> {
-    (0..count).map(|n| format!("key-{n:06}")).collect()
 }

@@ -1,15 +1,15 @@
 //! A node with roles, TLS and otherwise Cassandra's default settings.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use kvbag_cassandra::{CassandraConfig, Endpoint};
 use kvbag_core::{
     ErrorKind::{InvalidConfig, Unavailable},
     Guarantee,
-    store::{Durability, StoreUrl},
+    store::Durability,
 };
-use kvbag_testbed::faults::works_again_within;
+use kvbag_testbed::{faults::works_again_within, rig::tls_file};
 use tokio::time::timeout;
 
 use crate::rig::{HOUR, PROMPT, Rig, config, eventually, fails, open, open_patiently};
@@ -18,12 +18,6 @@ const MANUAL: &str = include_str!("../../../../docs/cassandra.md");
 
 async fn refused(config: CassandraConfig, cause: &str) -> Result<()> {
     fails(timeout(PROMPT, config.with_timeout(HOUR).open()).await?, InvalidConfig, cause)
-}
-
-/// A file beside the node's authority.
-fn file(rig: &Rig, name: &str) -> Result<PathBuf> {
-    let authority = rig.url.parse::<StoreUrl>()?.options().text("ca_file")?;
-    Ok(PathBuf::from(authority.context("no ca_file")?).with_file_name(name))
 }
 
 pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<()> {
@@ -35,7 +29,7 @@ pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<
 }
 
 pub(crate) async fn a_tls_mistake_is_named(rig: Rig) -> Result<()> {
-    let trusting = |name| anyhow::Ok(rig.config()?.with_ca_file(file(&rig, name)?));
+    let trusting = |name| anyhow::Ok(rig.config()?.with_ca_file(tls_file(&rig.url, name)?));
     refused(trusting("missing.pem")?, "missing.pem").await?;
     refused(trusting("node.key")?, "no PEM certificate").await?;
     refused(trusting("node.pem")?, "UnknownIssuer").await?;
@@ -44,8 +38,11 @@ pub(crate) async fn a_tls_mistake_is_named(rig: Rig) -> Result<()> {
     refused(plain.clone().with_tls(), "certificate").await?;
     fails(plain.open().await, Unavailable, "may expect TLS")?;
 
-    let authority = fs::read_to_string(file(&rig, "ca.pem")?)?;
-    fs::write(file(&rig, "windows.pem")?, format!("\u{feff}{}", authority.replace('\n', "\r\n")))?;
+    let authority = fs::read_to_string(tls_file(&rig.url, "ca.pem")?)?;
+    fs::write(
+        tls_file(&rig.url, "windows.pem")?,
+        format!("\u{feff}{}", authority.replace('\n', "\r\n")),
+    )?;
     open(trusting("windows.pem")?).await.map(drop)
 }
 
@@ -86,13 +83,16 @@ pub(crate) async fn cassandras_defaults_are_not_taken_for_durable(rig: Rig) -> R
 
 pub(crate) async fn a_client_certificate_is_presented(rig: Rig) -> Result<()> {
     // The file ends in `client_encryption_options`. The node trusts its own certificate.
-    let settings = file(&rig, "1/conf/cassandra.yaml")?;
+    let settings = tls_file(&rig.url, "1/conf/cassandra.yaml")?;
     let demand = "  require_client_auth: true\n  truststore: ../node.p12\n  truststore_password: throw-away\n";
     fs::write(&settings, fs::read_to_string(&settings)? + demand)?;
     rig.run("restart", 1).await?;
 
     let with_key = |key| {
-        anyhow::Ok(rig.config()?.with_client_certificate(file(&rig, "node.pem")?, file(&rig, key)?))
+        anyhow::Ok(
+            rig.config()?
+                .with_client_certificate(tls_file(&rig.url, "node.pem")?, tls_file(&rig.url, key)?),
+        )
     };
     works_again_within(&open_patiently(with_key("node.key")?).await?, PROMPT).await?;
     refused(with_key("ca.pem")?, "no unencrypted PEM private key").await?;

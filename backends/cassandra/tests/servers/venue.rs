@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use kvbag_testbed::Servers;
+use kvbag_testbed::{Servers, rig::runtime};
 use libtest_mimic::{Completion, Trial};
 use tokio::sync::{Mutex, MutexGuard, OnceCell, RwLock};
 
-use crate::{rig::Rig, runtime};
+use crate::rig::Rig;
 
 const CASE_TIME_LIMIT: Duration = Duration::from_secs(900);
 

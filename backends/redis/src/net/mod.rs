@@ -12,9 +12,9 @@ mod failure;
 mod layout;
 mod link;
 mod node;
+mod recovery;
 mod request;
 mod router;
-mod tls;
 
 #[cfg(test)]
 pub(crate) use any_reply::any_reply;

@@ -29,8 +29,8 @@ pub(crate) struct Request {
 
 /// A request, and the function that makes a result of its reply.
 pub(crate) struct Operation<F> {
-    pub(super) request: Request,
-    pub(super) finish: F,
+    pub(crate) request: Request,
+    pub(crate) finish: F,
 }
 
 impl Request {

@@ -7,23 +7,20 @@ use std::{
     time::Duration,
 };
 
-use kvbag_core::{ErrorKind, Result, store::Endpoint};
+use kvbag_core::{Result, store::Endpoint};
 use parking_lot::{Mutex, RwLock};
 use redis::Value;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout},
 };
+use tokio_rustls::TlsConnector;
 
 use super::{
-    Failure, Layout, Node, Operation, Request, Slot,
+    Layout, Node, Request, Slot,
     discovery::discover,
-    failure::accepted,
-    layout::read_redirect,
     link::{Dialer, Link, Role},
     node::closed,
-    request::Form,
-    tls,
 };
 use crate::{RedisConfig, config::Topology};
 
@@ -33,21 +30,18 @@ const CLUSTER_POLL: Duration = Duration::from_secs(10);
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const LEAST_POLL: Duration = Duration::from_millis(100);
 
-/// Enough for `MOVED`, `ASK`, `NOSCRIPT` and `OOM` in a row. Further attempts are paced.
-const PROMPT_ATTEMPTS: u32 = 4;
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-
 /// Knows which server has which key, and follows when that changes.
 pub(crate) struct Router {
     topology: Topology,
-    dialer: Arc<Dialer>,
+    pub(super) dialer: Arc<Dialer>,
     /// The servers that the configuration names.
     seeds: Vec<Arc<Node>>,
     nodes: Mutex<HashMap<Endpoint, Arc<Node>>>,
     /// Has at least one primary once `connect` has returned.
     layout: RwLock<Arc<Layout>>,
     last_lookup: tokio::sync::Mutex<Option<Lookup>>,
-    in_doubt: Notify,
+    /// Asks for an early lookup of the primaries.
+    pub(super) in_doubt: Notify,
     is_closed: AtomicBool,
 }
 
@@ -59,7 +53,7 @@ struct Lookup {
 impl Router {
     pub(crate) async fn connect(config: &RedisConfig) -> Result<Self> {
         config.check()?;
-        let tls = config.tls.as_ref().map(tls::connector).transpose()?;
+        let tls = config.tls.client_config()?.map(TlsConnector::from);
         let dialer = |role, login, database| {
             let RedisConfig { timeout, nodelay, .. } = *config;
             Arc::new(Dialer { role, login, database, tls: tls.clone(), timeout, nodelay })
@@ -102,7 +96,7 @@ impl Router {
         layout.primaries[layout.owner(slot)].clone()
     }
 
-    fn node_at(&self, endpoint: Endpoint) -> Arc<Node> {
+    pub(super) fn node_at(&self, endpoint: Endpoint) -> Arc<Node> {
         let mut nodes = self.nodes.lock();
         let node = (nodes.entry(endpoint))
             .or_insert_with_key(|endpoint| Node::new(endpoint.clone(), self.dialer.clone()));
@@ -136,91 +130,6 @@ impl Router {
             Ok(reply) => Ok(reply),
             Err(failure) => self.recover(request, node, failure, began).await,
         }
-    }
-
-    pub(crate) async fn run<T>(
-        &self,
-        operation: Operation<impl FnOnce(Value) -> Result<T>>,
-    ) -> Result<T> {
-        let reply = self.send(&operation.request).await?;
-        (operation.finish)(reply)
-    }
-
-    /// Sends a request again for as long as each failure proves that it has not run, another
-    /// attempt could fare better, and the timeout has not passed.
-    pub(super) async fn recover(
-        &self,
-        request: &Request,
-        mut node: Arc<Node>,
-        mut failure: Failure,
-        began: Instant,
-    ) -> Result<Value> {
-        let give_up = began + self.dialer.timeout;
-        let (mut form, mut asking, mut attempts) = (Form::default(), false, 1_u32);
-        let is_script = request.script.is_some();
-        while Instant::now() < give_up {
-            let next = match &failure {
-                Failure::Unanswered(_) => None,
-                Failure::Unsent(_) => self.successor(&node, request.slot, give_up).await,
-                Failure::Refused(refusal) => match refusal.code() {
-                    "NOSCRIPT" if is_script && !form.with_source => {
-                        form.with_source = true;
-                        Some(node.clone())
-                    }
-                    "OOM" if is_script && !form.when_full => {
-                        form = Form { when_full: true, with_source: false };
-                        Some(node.clone())
-                    }
-                    code @ ("MOVED" | "ASK") if self.topology == Topology::Cluster => {
-                        asking = code == "ASK";
-                        if !asking {
-                            self.in_doubt.notify_one();
-                        }
-                        read_redirect(refusal.details().unwrap_or_default(), node.endpoint())
-                            .map(|endpoint| self.node_at(endpoint))
-                    }
-                    "TRYAGAIN" => {
-                        asking = false;
-                        Some(self.owner(request.slot))
-                    }
-                    "READONLY" => {
-                        node.disconnect();
-                        self.successor(&node, request.slot, give_up).await
-                    }
-                    _ => None,
-                },
-            };
-            let Some(next) = next else { break };
-            // `ASKING` is for the node that an `ASK` named, and no other.
-            asking &= matches!(failure, Failure::Refused(_));
-            if let Some(paced) = attempts.checked_sub(PROMPT_ATTEMPTS) {
-                sleep(LONGEST_PAUSE.min(Duration::from_millis(1) * paced)).await;
-            }
-            (node, attempts) = (next, attempts + 1);
-            match resend(request, form, asking, &node).await {
-                Ok(reply) => return Ok(reply),
-                Err(again) => failure = again,
-            }
-        }
-        let error = failure.into_error(node.endpoint(), request.access);
-        Err(match error.kind() {
-            ErrorKind::ReadOnly if self.topology != Topology::Standalone => {
-                ErrorKind::Unavailable.because(format!("during a failover, {}", error.message()))
-            }
-            ErrorKind::Unavailable | ErrorKind::Indeterminate => {
-                self.in_doubt.notify_one();
-                error
-            }
-            _ => error,
-        })
-    }
-
-    /// The server that has taken `slot` over from `node`, if one has.
-    async fn successor(&self, node: &Arc<Node>, slot: Slot, give_up: Instant) -> Option<Arc<Node>> {
-        if Arc::ptr_eq(&self.owner(slot), node) {
-            timeout_at(give_up, self.refresh()).await.ok()?.ok()?;
-        }
-        Some(self.owner(slot)).filter(|owner| !Arc::ptr_eq(owner, node))
     }
 
     /// Looks the primaries up. Callers that wait together share one lookup.
@@ -275,8 +184,12 @@ impl Router {
         }
     }
 
-    /// Never returns. Callers who give up before the timeout would not find a dead connection.
+    /// Callers who give up before the timeout would not find a dead connection. Never returns in a
+    /// cluster. Elsewhere there is one primary, and reading its time tests its connection.
     pub(crate) async fn probe_connections(&self) {
+        if self.topology != Topology::Cluster {
+            return;
+        }
         loop {
             sleep(PROBE_INTERVAL).await;
             let nodes: Vec<_> = self.nodes.lock().values().cloned().collect();
@@ -289,20 +202,4 @@ impl Router {
         self.is_closed.store(true, SeqCst);
         self.nodes.lock().values().chain(&self.seeds).for_each(|node| node.close());
     }
-}
-
-async fn resend(
-    request: &Request,
-    form: Form,
-    asking: bool,
-    node: &Node,
-) -> Result<Value, Failure> {
-    let command = request.in_form(form);
-    if !asking {
-        return node.send(&command).await;
-    }
-    let mut pipeline = redis::pipe();
-    pipeline.cmd("ASKING").add_command(command);
-    let reply = node.send_all(&pipeline).await?.pop();
-    accepted(reply.ok_or_else(|| Failure::Unanswered("sent too few replies".to_owned()))?)
 }

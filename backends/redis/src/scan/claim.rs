@@ -1,11 +1,9 @@
 use crate::net::Slot;
 
 /// What a node of a cluster says of itself.
-#[derive(Hash)]
 pub(super) struct Claim {
-    id: String,
-    epoch: String,
-    slots: Vec<String>,
+    /// Its id, epoch and slots.
+    pub(super) words: String,
     pub(super) slot_count: u32,
 }
 
@@ -26,8 +24,7 @@ impl Claim {
                     return None;
                 }
             }
-            let slots = slots.iter().map(|&range| range.to_owned()).collect();
-            Some(Self { id: (*id).to_owned(), epoch: (*epoch).to_owned(), slots, slot_count })
+            Some(Self { words: format!("{id} {epoch} {}", slots.join(" ")), slot_count })
         })
     }
 }

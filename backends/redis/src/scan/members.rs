@@ -37,8 +37,9 @@ pub(crate) async fn members(
     let budget = if options.is_names_only() { 0 } else { Page::VALUE_BUDGET };
     request.command.arg(lower_bound(options)?).arg(upper_bound(options.prefix()));
     request.command.arg(options.limit()).arg(budget).arg(key(Kind::Record));
-    let read = |reply| Reply::read(reply).ok_or_else(|| unexpected_reply(Access::Read));
-    let Reply { mut resume_after, members } = store.router.run(request.then(read)).await?;
+    let reply = Reply::read(store.router.send(&request).await?);
+    let Reply { mut resume_after, members } =
+        reply.ok_or_else(|| unexpected_reply(Access::Read))?;
 
     let mut page = Page::default();
     for (name, record) in members {

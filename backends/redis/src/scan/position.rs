@@ -64,6 +64,17 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_saved_cursor_is_read_whole() {
+        let saved = "770001000000000000000200000000000000030000000000000004\
+                     0000000000000005000000026162";
+        let (primary, names) = (Some(1), vec![b"ab".to_vec()]);
+        assert_eq!(
+            Position::from_cursor(&saved.parse().unwrap()).unwrap(),
+            Position { primary, layout: 2, shape: 3, run: 4, scan_cursor: 5, names }
+        );
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -1,12 +1,12 @@
 //! `SCAN` over one primary after another, failing whenever it might have missed a key.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
+use bytes::Buf;
 use futures::future::try_join_all;
 use kvbag_core::{
     Error, ErrorKind, Result,
     store::{Cursor, Page},
 };
+use sha1_smol::Sha1;
 
 use super::{Position, claim::Claim};
 use crate::{
@@ -61,11 +61,11 @@ async fn step(
     pattern: &[u8],
     count: usize,
 ) -> Result<Vec<Vec<u8>>> {
-    if digest(&router.layout().ranges) != position.layout {
+    if slot_map_digest(&router.layout()) != position.layout {
         router.refresh().await?;
     }
     let layout = router.layout();
-    if digest(&layout.ranges) != position.layout {
+    if slot_map_digest(&layout) != position.layout {
         return Err(reshaped());
     }
     let node = layout.primaries.get(usize::from(primary)).ok_or_else(Cursor::malformed)?;
@@ -73,7 +73,7 @@ async fn step(
     scan.arg(position.scan_cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(count);
     let (reply, link) = node.ask_with_link(&scan).await?;
     // Each run of a server orders its keys differently.
-    let run = digest(&link.run_id());
+    let run = digest([link.run_id()]);
     if position.scan_cursor != 0 && position.run != run {
         return Err(ErrorKind::Unavailable
             .because("Redis restarted or failed over during the scan; start it again"));
@@ -94,7 +94,7 @@ async fn step(
 /// has moved, even there and back, changes the second.
 async fn survey(router: &Router) -> Result<(u64, u64)> {
     if *router.topology() != Topology::Cluster {
-        return Ok((digest(&router.layout().ranges), 0));
+        return Ok((slot_map_digest(&router.layout()), 0));
     }
     router.refresh().await?;
     let layout: &Layout = &router.layout();
@@ -106,7 +106,7 @@ async fn survey(router: &Router) -> Result<(u64, u64)> {
     if claims.iter().map(|claim| claim.slot_count).sum::<u32>() != u32::from(Slot::COUNT) {
         return Err(reshaped());
     }
-    Ok((digest(&layout.ranges), digest(&claims)))
+    Ok((slot_map_digest(layout), digest(claims.iter().map(|claim| &claim.words))))
 }
 
 async fn claim_of(node: &Node) -> Result<Claim> {
@@ -121,10 +121,19 @@ fn reshaped() -> Error {
     )
 }
 
-fn digest(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+fn slot_map_digest(layout: &Layout) -> u64 {
+    let ranges = layout.ranges.iter();
+    digest(ranges.map(|(slots, owner)| format!("{}-{} {owner}", slots.start().0, slots.end().0)))
+}
+
+/// A cursor may go to another build, where the standard library could hash differently.
+fn digest(lines: impl IntoIterator<Item = impl AsRef<str>>) -> u64 {
+    let mut sha1 = Sha1::new();
+    for line in lines {
+        sha1.update(line.as_ref().as_bytes());
+        sha1.update(b"\n");
+    }
+    sha1.digest().bytes().as_slice().get_u64()
 }
 
 /// How many of `keys`, from the first, make a page of values that have `overhead` bytes each.
@@ -142,4 +151,19 @@ pub(crate) async fn fitting(router: &Router, keys: &[Vec<u8>], overhead: usize) 
         }
     }
     Ok(keys.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_build_digests_a_slot_map_alike() {
+        let ranges = vec![(Slot(0)..=Slot(9), 0), (Slot(10)..=Slot(16383), 1)];
+        // printf '0-9 0\n10-16383 1\n' | sha1sum
+        assert_eq!(
+            slot_map_digest(&Layout { primaries: Vec::new(), ranges }),
+            0x65A0_2BB7_EEBE_2813
+        );
+    }
 }

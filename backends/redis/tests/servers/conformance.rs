@@ -5,13 +5,14 @@ use std::{env, sync::Arc};
 use anyhow::{Context, Result};
 use kvbag_conformance::{Case, Fixture, Verdict};
 use kvbag_core::Version;
+use kvbag_testbed::rig::{runtime, skipped};
 use libtest_mimic::{Completion, Trial};
 use tokio::sync::OnceCell;
 
 use crate::{
     raw::Raw,
     rig::{Rig, config},
-    runtime,
+    valkey,
 };
 
 const URL_VARIABLE: &str = "KVBAG_TEST_REDIS_URL";
@@ -57,21 +58,20 @@ pub(crate) fn on_a_server_that_evicts() -> Vec<Trial> {
 }
 
 fn trial(
-    servers: &str,
+    servers: &'static str,
     case: Case,
     fixture: impl AsyncFn() -> Result<Fixture> + Send + 'static,
 ) -> Trial {
     Trial::ignorable_test(format!("conformance::{servers}::{case}"), move || {
+        if let Some(reason) = valkey::why_absent(servers) {
+            return Ok(skipped(reason));
+        }
         match runtime()?.block_on(case.run(|| fixture())) {
             Verdict::Passed => Ok(Completion::Completed),
             Verdict::Skipped(reason) => Ok(skipped(&reason)),
             Verdict::Failed(why) => Err(why.into()),
         }
     })
-}
-
-fn skipped(reason: &str) -> Completion {
-    Completion::ignored_with(format!("skipped: {reason}"))
 }
 
 async fn fixture(url: &str) -> Result<Fixture> {

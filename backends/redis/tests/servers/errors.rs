@@ -1,13 +1,13 @@
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kvbag_core::{
     ErrorKind::{Full, Indeterminate, InvalidConfig, ReadOnly, Unavailable},
     LockOptions, Ttl,
-    store::{MAX_BATCH_LEN, StoreUrl},
+    store::MAX_BATCH_LEN,
 };
 use kvbag_redis::{Endpoint, RedisConfig};
-use kvbag_testbed::faults::works_again_within;
+use kvbag_testbed::{faults::works_again_within, rig::tls_file};
 use tokio::time::timeout;
 
 use crate::{
@@ -130,7 +130,7 @@ pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<
         fails(timeout(PROMPT, config.open()).await?, InvalidConfig, cause)
     };
     refused(right.clone().with_password("wrong-secret"), cause).await?;
-    refused(right.clone().with_user("nobody"), cause).await?;
+    refused(right.clone().with_login("nobody", "throw-away-secret"), cause).await?;
     refused(config(&rig.servers.url().replace(":throw-away-secret@", ""))?, "wants a password")
         .await?;
     if let Some((without, _)) = rig.servers.url().split_once("&sentinel_password") {
@@ -147,45 +147,37 @@ pub(crate) async fn a_wrong_password_is_named_and_not_shown(rig: Rig) -> Result<
     fails(bag.set("key", "", HOUR).await, InvalidConfig, cause)
 }
 
-/// A file beside the servers' authority.
-fn tls_file(rig: &Rig, name: &str) -> Result<PathBuf> {
-    let authority = rig.servers.url().parse::<StoreUrl>()?.options().text("ca_file")?;
-    Ok(PathBuf::from(authority.context("no ca_file")?).with_file_name(name))
+fn standalone(port: u16) -> RedisConfig {
+    RedisConfig::new(Endpoint::new("127.0.0.1", port))
 }
 
 pub(crate) async fn a_tls_mistake_is_named(rig: Rig) -> Result<()> {
+    let file = |name| tls_file(rig.servers.url(), name);
     let (right, port) = (rig.config()?, rig.address(1).await?.port());
     let with_ca = async |file| right.clone().with_ca_file(file).open().await;
-    fails(with_ca(tls_file(&rig, "missing.pem")?).await, InvalidConfig, "missing.pem")?;
-    fails(with_ca(tls_file(&rig, "node.key")?).await, InvalidConfig, "no PEM certificate")?;
-    fails(with_ca(tls_file(&rig, "node.pem")?).await, InvalidConfig, "UnknownIssuer")?;
-    fails(
-        RedisConfig::new("127.0.0.1", port).with_tls().open().await,
-        InvalidConfig,
-        "certificate",
-    )?;
-    fails(RedisConfig::new("127.0.0.1", port).open().await, Unavailable, "may expect TLS")?;
+    fails(with_ca(file("missing.pem")?).await, InvalidConfig, "missing.pem")?;
+    fails(with_ca(file("node.key")?).await, InvalidConfig, "no PEM certificate")?;
+    fails(with_ca(file("node.pem")?).await, InvalidConfig, "UnknownIssuer")?;
+    fails(standalone(port).with_tls().open().await, InvalidConfig, "certificate")?;
+    fails(standalone(port).open().await, Unavailable, "may expect TLS")?;
     let by_name = config(&rig.servers.url().replace("127.0.0.1", "localhost"))?;
     fails(by_name.open().await, InvalidConfig, "not valid for name")?;
 
-    let saved_on_windows = tls_file(&rig, "windows.pem")?;
-    let authority = std::fs::read_to_string(tls_file(&rig, "ca.pem")?)?;
+    let saved_on_windows = file("windows.pem")?;
+    let authority = std::fs::read_to_string(file("ca.pem")?)?;
     std::fs::write(&saved_on_windows, format!("\u{feff}{}", authority.replace('\n', "\r\n")))?;
     with_ca(saved_on_windows).await?;
     Ok(())
 }
 
 pub(crate) async fn a_client_certificate_is_presented(rig: Rig) -> Result<()> {
+    let file = |name| tls_file(rig.servers.url(), name);
     rig.node(1).await?.ask::<()>("CONFIG SET tls-auth-clients yes").await?;
     let error = rig.config()?.open().await.err().context("no certificate was needed")?;
     ensure!(error.message().to_lowercase().contains("certificate"), "{error}");
 
-    let with_key = |key| {
-        anyhow::Ok(
-            rig.config()?
-                .with_client_certificate(tls_file(&rig, "node.pem")?, tls_file(&rig, key)?),
-        )
-    };
+    let with_key =
+        |key| anyhow::Ok(rig.config()?.with_client_certificate(file("node.pem")?, file(key)?));
     fails(with_key("ca.pem")?.open().await, InvalidConfig, "no unencrypted PEM private key")?;
     fails(with_key("ca.key")?.open().await, InvalidConfig, "KeyMismatch")?;
     works_again_within(&open(with_key("node.key")?).await?, RECOVERY).await.map(drop)
@@ -195,7 +187,7 @@ pub(crate) async fn the_wrong_kind_of_server_is_named(rig: Rig) -> Result<()> {
     let (primary, sentinel) = (rig.address(1).await?.port(), rig.address(3).await?.port());
     let at = |port| [Endpoint::new("127.0.0.1", port)];
     for (config, cause) in [
-        (RedisConfig::new("127.0.0.1", sentinel), "use redis+sentinel://"),
+        (standalone(sentinel), "use redis+sentinel://"),
         (RedisConfig::sentinel(at(primary), "main"), "is not a sentinel"),
         (RedisConfig::sentinel(at(sentinel), "other"), "no primary named \"other\""),
         (RedisConfig::cluster(at(primary)), "is not in a cluster"),
@@ -204,7 +196,7 @@ pub(crate) async fn the_wrong_kind_of_server_is_named(rig: Rig) -> Result<()> {
     ] {
         fails(config.open().await, InvalidConfig, cause)?;
     }
-    let with_tls = RedisConfig::new("127.0.0.1", primary).with_timeout(Duration::from_secs(1));
+    let with_tls = standalone(primary).with_timeout(Duration::from_secs(1));
     let error = with_tls.with_tls().open().await.err().context("the server speaks TLS")?;
     ensure!(error.message().contains("TLS") || error.message().contains("authority"), "{error}");
     Ok(())

@@ -11,12 +11,13 @@ mod plain;
 mod raw;
 mod rig;
 mod settings;
+mod valkey;
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use libtest_mimic::{Arguments, Trial};
-use tokio::runtime::{Builder, Runtime};
+use kvbag_testbed::rig::{runtime, skipped};
+use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::rig::Rig;
 
@@ -43,7 +44,8 @@ fn main() -> ExitCode {
     let mut trials = trials! {
         faults::stale_lock_holders_are_refused ["redis"] slow ["redis-cluster", "valkey"];
         faults::increments_apply_at_most_once ["redis", "redis-cluster"] slow ["valkey-cluster"];
-        faults::a_dead_connection_is_replaced_though_no_caller_waits_for_it ["redis-cluster"];
+        faults::a_dead_connection_is_replaced_though_no_caller_waits_for_it
+            ["redis", "redis-cluster"];
         faults::a_handle_outlives_the_death_of_its_primary ["redis-sentinel"]
             slow ["redis-sentinel-tls", "valkey-sentinel"];
         faults::a_handle_leaves_a_primary_that_hangs [] slow ["redis-sentinel"];
@@ -101,15 +103,14 @@ fn trial<F: Future<Output = anyhow::Result<()>>>(
     name: &str,
     case: impl FnOnce(Rig) -> F + Send + 'static,
 ) -> Trial {
-    Trial::test(format!("{name}::{flavour}"), move || {
+    Trial::ignorable_test(format!("{name}::{flavour}"), move || {
+        if let Some(reason) = valkey::why_absent(flavour) {
+            return Ok(skipped(reason));
+        }
         let outcome = runtime()?.block_on(async {
             let run = tokio::time::timeout(CASE_TIME_LIMIT, case(Rig::start(flavour).await?));
             run.await.context("the case did not finish")?
         });
-        outcome.map_err(|error| format!("{error:#}").into())
+        outcome.map(|()| Completion::Completed).map_err(|error| format!("{error:#}").into())
     })
-}
-
-fn runtime() -> io::Result<Runtime> {
-    Builder::new_multi_thread().worker_threads(2).enable_all().build()
 }

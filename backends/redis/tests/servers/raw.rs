@@ -1,13 +1,12 @@
 //! The tests' way to a server that does not lead through the store.
 
-use std::sync::Arc;
-
 use anyhow::Context;
 use kvbag_core::store::{Endpoint, StoreUrl};
+use kvbag_tls::Tls;
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection,
 };
-use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -68,23 +67,13 @@ impl Raw {
         login: &RedisConnectionInfo,
     ) -> anyhow::Result<Self> {
         let tcp = TcpStream::connect((server.host(), server.port())).await?;
-        let mut roots = rustls::RootCertStore::empty();
-        if let Some(file) = url.options().text("ca_file")? {
-            roots.add_parsable_certificates(CertificateDer::pem_file_iter(file)?.flatten());
-        } else if url.scheme() == "rediss" || url.options().flag("tls")? == Some(true) {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        } else {
+        let tls =
+            if url.scheme() == "rediss" { Tls::default().turned_on() } else { Tls::default() };
+        let Some(config) = tls.with_url_options(&mut url.options())?.client_config()? else {
             return Self::over(tcp, login).await;
-        }
-        // Not installed as the default, which would hide whether the store can do without one.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let config = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        };
         let name = ServerName::try_from(server.host().to_owned())?;
-        let tls = tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
+        let tls = tokio_rustls::TlsConnector::from(config).connect(name, tcp).await?;
         Self::over(tls, login).await
     }
 

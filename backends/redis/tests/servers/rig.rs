@@ -1,14 +1,13 @@
-use std::{fmt::Debug, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
-use anyhow::{Context, bail, ensure};
-use kvbag_core::{Bag, ErrorKind, store::StoreUrl};
+use anyhow::{Context, ensure};
+use kvbag_core::{Bag, store::StoreUrl};
 use kvbag_redis::RedisConfig;
+pub(crate) use kvbag_testbed::rig::{HOUR, all, fails, numbered};
 use kvbag_testbed::{Proxy, Servers};
 use tokio::time::{Instant, sleep};
 
 use crate::raw::Raw;
-
-pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 /// Servers that belong to one case.
 pub(crate) struct Rig {
@@ -91,27 +90,6 @@ pub(crate) async fn eventually(
         sleep(Duration::from_millis(20)).await;
     }
     Ok(())
-}
-
-/// Expects an error of this kind that names `cause` and no password.
-pub(crate) fn fails<T: Debug>(
-    result: kvbag_core::Result<T>,
-    kind: ErrorKind,
-    cause: &str,
-) -> anyhow::Result<()> {
-    let Err(error) = result else { bail!("expected {kind:?} and got {result:?}") };
-    let shown = format!("{error} {error:?}");
-    ensure!(error.kind() == kind && shown.contains(cause), "expected {kind:?}, {cause:?}: {error}");
-    ensure!(!shown.contains("secret"), "a password is shown: {shown}");
-    Ok(())
-}
-
-pub(crate) fn all<T>(results: Vec<kvbag_core::Result<T>>) -> kvbag_core::Result<Vec<T>> {
-    results.into_iter().collect()
-}
-
-pub(crate) fn numbered(count: usize) -> Vec<String> {
-    (0..count).map(|n| format!("key-{n:06}")).collect()
 }
 
 /// Sets each key to its own name.

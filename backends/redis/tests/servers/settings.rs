@@ -30,7 +30,7 @@ pub(crate) async fn documented_user(rig: &Rig, name: &str, more: &str) -> Result
     for raw in rig.primaries().await? {
         raw.ask::<()>(&format!("{} {more}", documented_command(name)?)).await?;
     }
-    Ok(rig.config()?.with_user(name).with_password("PASSWORD"))
+    Ok(rig.config()?.with_login(name, "PASSWORD"))
 }
 
 /// Reaches every command that the store and its scripts use.
@@ -75,7 +75,7 @@ pub(crate) async fn the_documented_acl_is_enough_for_a_sentinel(rig: Rig) -> Res
     sentinel.ask::<()>(&documented_command("finder")?).await?;
     sentinel.ask::<()>("ACL SETUSER default off").await?;
     fails(rig.config()?.open().await, ErrorKind::InvalidConfig, "wants a password")?;
-    let config = rig.config()?.with_sentinel_user("finder").with_sentinel_password("PASSWORD");
+    let config = rig.config()?.with_sentinel_login("finder", "PASSWORD");
     works_again_within(&open(config).await?, RECOVERY).await.map(drop)
 }
 
@@ -89,7 +89,7 @@ pub(crate) async fn an_evicting_server_has_no_locks_or_groups(rig: Rig) -> Resul
     rig.open().await?.require([Guarantee::NonEvicting]).context("no limit, so no eviction")?;
 
     raw.ask::<()>("CONFIG SET maxmemory 64mb").await?;
-    let bag = open(rig.config()?.with_eviction(Eviction::Never)).await?;
+    let bag = open(rig.config()?.with_evicts(false)).await?;
     ensure!(bag.capabilities().eviction() == Eviction::Possible);
     fails(bag.try_lock("job", LockOptions::default()).await, ErrorKind::Unsupported, "lock")?;
     fails(bag.group("group"), ErrorKind::Unsupported, "group")?;
@@ -106,7 +106,7 @@ pub(crate) async fn without_info_eviction_must_be_declared(rig: Rig) -> Result<(
     ensure!((offered.eviction(), offered.durability()) == (Eviction::Unknown, Durability::Unknown));
     ensure!(!offered.has_locks() && !offered.has_groups());
     ensure!(warnings(&bag).await?.contains("evicts=false"));
-    use_everything(&open(config.with_eviction(Eviction::Never)).await?).await
+    use_everything(&open(config.with_evicts(false)).await?).await
 }
 
 pub(crate) async fn durability_follows_the_settings(rig: Rig) -> Result<()> {

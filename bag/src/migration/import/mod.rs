@@ -24,10 +24,10 @@ use super::pace::{CONCURRENCY, DEFAULT_PATIENCE, Pace, Patience};
 /// [`Ttl::Default`].
 ///
 /// ```no_run
-/// use kvbag::{migration::Import, redis::{PlainReader, RedisConfig}};
+/// use kvbag::{migration::Import, redis::{Endpoint, PlainReader, RedisConfig}};
 ///
 /// # async fn import() -> kvbag::Result<()> {
-/// let reader = PlainReader::open(RedisConfig::new("old.internal", 6379)).await?;
+/// let reader = PlainReader::open(RedisConfig::new(Endpoint::new("old.internal", 6379))).await?;
 /// let sessions = kvbag::open("redis://new.internal").await?.namespace("sessions")?;
 /// let import = Import::new(reader, sessions).with_pattern("sess:*").stripping_prefix("sess:");
 ///
