@@ -12,7 +12,7 @@ use kvbag::{
         Pool,
     },
     dht::{Resource, StorageConfig, StorageManager},
-    discovery::{Admission, BanReason, Cache, CacheConfig, NodeId, NodeRecord},
+    discovery::{Admission, BanReason, NodeId, NodeRecord, PeerCache, PeerCacheConfig},
 };
 use kvbag_testbed::{Matrix, Place};
 
@@ -91,7 +91,7 @@ async fn a_namespace_has_one_consumer(place: Place) -> Result<()> {
 
 struct Node {
     attestations: AttestationStore,
-    discovery: Cache,
+    discovery: PeerCache,
     dht: StorageManager,
 }
 
@@ -128,10 +128,7 @@ impl Node {
         let peers: Vec<_> = discovery.peers().iter().map(|peer| peer.record().clone()).collect();
         assert_eq!(peers, Vec::from_iter(kept().map(peer)));
         assert!((1..=ROUNDS).all(|round| discovery.ban_on(offender(round)).is_some()));
-        assert_eq!(
-            (discovery.bans().len(), discovery.load_report().corrupt()),
-            (usize::from(ROUNDS), 0)
-        );
+        assert_eq!((discovery.bans().len(), discovery.stats().corrupt()), (usize::from(ROUNDS), 0));
 
         let items = dht.retrieve(&reports()).into_vec().await?;
         let values: Vec<_> = items.iter().map(|item| item.value().to_vec()).collect();
@@ -149,11 +146,11 @@ impl Node {
 /// Moka is among the backends, and it evicts.
 fn attestation_config() -> AttestationConfig {
     let cap = Cap::new(KEPT.into(), 1 << 20);
-    AttestationConfig::new().with_payload_cap(Pool::Known, cap).allowing_eviction()
+    AttestationConfig::new().with_max_payloads(Pool::Known, cap).allowing_eviction()
 }
 
-fn discovery_config() -> CacheConfig {
-    CacheConfig::new("test", [0; 32].into()).with_max_peers(KEPT.into()).allowing_eviction()
+fn discovery_config() -> PeerCacheConfig {
+    PeerCacheConfig::new("test", [0; 32].into()).with_max_peers(KEPT.into()).allowing_eviction()
 }
 
 async fn attest(store: AttestationStore) -> Result<()> {
@@ -165,7 +162,7 @@ async fn attest(store: AttestationStore) -> Result<()> {
     Ok(())
 }
 
-async fn discover(cache: Cache) -> Result<()> {
+async fn discover(cache: PeerCache) -> Result<()> {
     for round in 1..=ROUNDS {
         assert_eq!(cache.insert(peer(round)).await?, Admission::Added);
         cache.ban(offender(round), BanReason::Misbehaviour).await?;

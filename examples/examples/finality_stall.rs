@@ -43,9 +43,9 @@ async fn run(slots: u64) -> Result<()> {
             config = config.with_max_age(slots);
         }
         let caps = [
-            config.payload_cap(Pool::New),
-            config.payload_cap(Pool::Known),
-            config.signature_cap(),
+            config.max_payloads(Pool::New),
+            config.max_payloads(Pool::Known),
+            config.max_signatures(),
         ];
         let caps: u64 = caps.iter().map(|cap| cap.bytes()).sum();
         let bound = caps + caps / 4 + empty;

@@ -1,6 +1,6 @@
 use kvbag_core::{Bag, ErrorKind, Guarantee, LockOptions, Result};
 
-use crate::{AttestationStore, Pool};
+use crate::{AttestationStore, Pool, format::MAX_VOTES_LEN};
 
 const MIB: u64 = 1 << 20;
 
@@ -39,7 +39,7 @@ impl Cap {
 /// # let durable = kvbag::open("memory://").await?;
 /// let store = AttestationConfig::new()
 ///     .with_payload_bag(kvbag::open("memory://").await?)
-///     .with_payload_cap(Pool::Known, Cap::new(1024, 64 << 20))
+///     .with_max_payloads(Pool::Known, Cap::new(1024, 64 << 20))
 ///     .open(durable.namespace("attestations")?)
 ///     .await?;
 /// # store.close().await }
@@ -48,8 +48,8 @@ impl Cap {
 #[must_use]
 pub struct AttestationConfig {
     pub(crate) payload_bag: Option<Bag>,
-    payload_caps: [Cap; 2],
-    signature_cap: Cap,
+    max_payloads: [Cap; 2],
+    max_signatures: Cap,
     pub(crate) max_age: u64,
     pub(crate) max_lead: u64,
     pub(crate) max_validators: u64,
@@ -69,8 +69,8 @@ impl AttestationConfig {
     pub fn new() -> Self {
         Self {
             payload_bag: None,
-            payload_caps: [Cap::new(512, 32 * MIB), Cap::new(4096, 128 * MIB)],
-            signature_cap: Cap::new(8192, 32 * MIB),
+            max_payloads: [Cap::new(512, 32 * MIB), Cap::new(4096, 128 * MIB)],
+            max_signatures: Cap::new(8192, 32 * MIB),
             max_age: 64,
             max_lead: 2,
             max_validators: 1 << 16,
@@ -85,15 +85,15 @@ impl AttestationConfig {
         Self { payload_bag: Some(bag), ..self }
     }
 
-    /// Sets [`payload_cap`](Self::payload_cap).
-    pub fn with_payload_cap(mut self, pool: Pool, cap: Cap) -> Self {
-        self.payload_caps[pool as usize] = cap;
+    /// Sets [`max_payloads`](Self::max_payloads).
+    pub fn with_max_payloads(mut self, pool: Pool, cap: Cap) -> Self {
+        self.max_payloads[pool as usize] = cap;
         self
     }
 
-    /// Sets [`signature_cap`](Self::signature_cap).
-    pub fn with_signature_cap(self, signature_cap: Cap) -> Self {
-        Self { signature_cap, ..self }
+    /// Sets [`max_signatures`](Self::max_signatures).
+    pub fn with_max_signatures(self, max_signatures: Cap) -> Self {
+        Self { max_signatures, ..self }
     }
 
     /// Prunes payloads and signatures that are more than `slots` old: 64 unless set.
@@ -128,20 +128,26 @@ impl AttestationConfig {
 
     /// A pool's cap. Unless set it is 4,096 payloads and 128 MiB for the known pool, and 512 and
     /// 32 MiB for the new one, which is never larger, so that a promotion always fits.
-    pub fn payload_cap(&self, pool: Pool) -> Cap {
+    pub fn max_payloads(&self, pool: Pool) -> Cap {
         let (own, known) =
-            (self.payload_caps[pool as usize], self.payload_caps[Pool::Known as usize]);
+            (self.max_payloads[pool as usize], self.max_payloads[Pool::Known as usize]);
         Cap::new(own.count.min(known.count), own.bytes.min(known.bytes))
     }
 
     /// The cap on gossip signatures: 8,192 and 32 MiB unless set.
-    pub fn signature_cap(&self) -> Cap {
-        self.signature_cap
+    pub fn max_signatures(&self) -> Cap {
+        self.max_signatures
     }
 
     /// Becomes the only writer of `bag`'s namespace and rebuilds the index, reading each record once.
     ///
-    /// Fails with [`LockTimeout`](ErrorKind::LockTimeout) if a namespace has another writer.
+    /// # Errors
+    ///
+    /// - [`InvalidConfig`](ErrorKind::InvalidConfig) if a cap is zero, or a bag is unfit: it has a
+    ///   maximum TTL, or the main one may evict or takes too small a value.
+    /// - [`LockTimeout`](ErrorKind::LockTimeout) if a namespace has another writer.
+    /// - [`Corrupt`](ErrorKind::Corrupt) if a record cannot be read, since going on without it
+    ///   could lose a vote. See [`dropping_corrupt_records`](Self::dropping_corrupt_records).
     pub async fn open(self, bag: Bag) -> Result<AttestationStore> {
         self.check(&bag)?;
         AttestationStore::open(bag, self).await
@@ -149,9 +155,9 @@ impl AttestationConfig {
 
     fn check(&self, bag: &Bag) -> Result<()> {
         let refuse = |why: String| Err(ErrorKind::InvalidConfig.because(why));
-        let [new, known] = self.payload_caps;
+        let [new, known] = self.max_payloads;
         let caps =
-            [("new payloads", new), ("known payloads", known), ("signatures", self.signature_cap)];
+            [("new payloads", new), ("known payloads", known), ("signatures", self.max_signatures)];
         if let Some((what, _)) = caps.iter().find(|(_, cap)| cap.count == 0 || cap.bytes == 0) {
             return refuse(format!("the cap on {what} must not be zero"));
         }
@@ -162,6 +168,9 @@ impl AttestationConfig {
             return refuse(
                 "attestations expire by slot, so their bag must have no maximum TTL".into(),
             );
+        }
+        if bag.capabilities().max_value_len() < MAX_VOTES_LEN {
+            return refuse(format!("the store must take values of {MAX_VOTES_LEN} bytes"));
         }
         match bag.require([Guarantee::NonEvicting]) {
             Err(error) if !self.allows_eviction => refuse(format!(

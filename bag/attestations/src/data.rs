@@ -74,6 +74,9 @@ impl AttestationData {
     pub const MAX_ENCODED_LEN: usize = 1024;
 
     /// Describes the data made in `slot` whose target checkpoint is at `target_slot`.
+    ///
+    /// An encoding past [`MAX_ENCODED_LEN`](Self::MAX_ENCODED_LEN) is
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(
         root: impl Into<Root>,
         slot: impl Into<Slot>,

@@ -32,6 +32,7 @@
 mod config;
 mod data;
 mod floor;
+mod format;
 mod index;
 mod journal;
 mod participants;
@@ -44,5 +45,5 @@ pub use config::{AttestationConfig, Cap};
 pub use data::{AttestationData, Root, Slot};
 pub use participants::{Participants, ValidatorIndex};
 pub use payload::{Payload, Pool};
-pub use report::{Inserted, Pruned, Stats, Usage};
+pub use report::{AttestationStats, Inserted, Pruned, Usage};
 pub use store::AttestationStore;

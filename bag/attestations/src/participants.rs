@@ -30,7 +30,8 @@ impl fmt::Display for ValidatorIndex {
 pub struct Participants(Arc<[ValidatorIndex]>);
 
 impl Participants {
-    /// Collects validators, in any order and with any repeats. None at all is refused.
+    /// Collects validators, in any order and with any repeats. None at all is
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(validators: impl IntoIterator<Item = impl Into<ValidatorIndex>>) -> Result<Self> {
         let mut validators: Vec<_> = validators.into_iter().map(Into::into).collect();
         if validators.is_empty() {

@@ -58,9 +58,9 @@ impl Usage {
     }
 }
 
-/// The store's counts at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stats {
+/// The counts of an [`AttestationStore`](crate::AttestationStore) at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AttestationStats {
     pub(crate) payloads: [Usage; 2],
     pub(crate) votes: [usize; 2],
     pub(crate) signatures: Usage,
@@ -68,7 +68,7 @@ pub struct Stats {
     pub(crate) lost: u64,
 }
 
-impl Stats {
+impl AttestationStats {
     /// The payloads in a pool.
     pub fn payloads(&self, pool: Pool) -> Usage {
         self.payloads[pool as usize]

@@ -32,7 +32,7 @@ async fn faulty_on(clock: &ManualClock) -> Result<(Faulty, Bag)> {
 #[tokio::test]
 async fn the_default_pools_stop_at_their_counts() -> Result<()> {
     let config = AttestationConfig::new();
-    assert_eq!(config.payload_cap(Known), Cap::new(4096, 128 << 20));
+    assert_eq!(config.max_payloads(Known), Cap::new(4096, 128 << 20));
     let store = open_on("memory://", config.with_max_lead(5000)).await?;
     for (pool, slots, cap) in [(Known, 0..4100, 4096), (New, 4100..4620, 512)] {
         for slot in slots {
@@ -50,8 +50,8 @@ async fn a_configuration_that_cannot_work_is_refused() -> Result<()> {
     let expiring = memory.with_policy(Policy::new().with_max_ttl(day))?;
     for (url, config, cause) in [
         ("ring://", config.clone(), "allowing_eviction"),
-        ("memory://", config.clone().with_payload_cap(New, Cap::new(0, 1)), "new payloads"),
-        ("memory://", config.clone().with_signature_cap(Cap::new(1, 0)), "signatures"),
+        ("memory://", config.clone().with_max_payloads(New, Cap::new(0, 1)), "new payloads"),
+        ("memory://", config.clone().with_max_signatures(Cap::new(1, 0)), "signatures"),
         ("memory://", config.clone().with_max_validators(0), "validators"),
         ("memory://", config.clone().with_payload_bag(expiring), "maximum TTL"),
     ] {
@@ -83,6 +83,26 @@ async fn bad_input_is_refused_and_changes_nothing() -> Result<()> {
     assert_eq!(store.stats(), stats);
     assert!(Participants::new(0..0).is_err());
     assert!(AttestationData::new([0; 32], 1, 1, [0; 1025]).is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_small_cap_on_values_never_stops_an_insert_part_way() -> Result<()> {
+    let capped_at =
+        async |len| Bag::builder(MemoryConfig::new().open().await?).with_max_value_len(len).build();
+    let config = AttestationConfig::new().with_max_validators(u64::MAX);
+    let error = config.clone().open(capped_at(11_327).await?).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidConfig);
+    assert!(error.message().contains("11328 bytes"), "{error}");
+
+    let config = config.with_max_lead(u64::MAX).with_payload_bag(capped_at(16).await?);
+    let store = config.open(capped_at(11_328).await?).await?;
+    let error = store.insert_payload(New, &sized(&at(1), &[0], 0)).await.unwrap_err();
+    assert_eq!((error.kind(), store.stats().votes(New)), (ErrorKind::InvalidInput, 0));
+
+    let largest = AttestationData::new([0; 32], u64::MAX, u64::MAX, [0; 1024])?;
+    let far_apart = Participants::new((0..2048_u64).map(|voter| voter << 53))?;
+    assert_eq!(store.insert_votes(New, &largest, &far_apart).await?, Stored);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Cache, NodeId, NodeRecord};
+use crate::{NodeId, NodeRecord, PeerCache};
 
 /// Why a lookup failed. The dispenser logs it, and tries again after a pause.
 pub type LookupError = Box<dyn std::error::Error + Send + Sync>;
@@ -41,14 +41,14 @@ impl<L: Lookup> Lookup for Arc<L> {
 /// What a [`Lookup`] is asked for.
 #[derive(Clone, Debug)]
 pub struct LookupRequest {
-    cache: Cache,
+    cache: PeerCache,
     target: NodeId,
     limit: usize,
 }
 
 impl LookupRequest {
     /// Asks for up to `limit` nodes near `target`, on behalf of `cache`.
-    pub fn new(cache: &Cache, target: NodeId, limit: usize) -> Self {
+    pub fn new(cache: &PeerCache, target: NodeId, limit: usize) -> Self {
         Self { cache: cache.clone(), target, limit }
     }
 
@@ -62,8 +62,9 @@ impl LookupRequest {
         self.limit
     }
 
-    /// The cache that the results are for. Its [`seeds`](Cache::seeds) fill an empty routing table.
-    pub fn cache(&self) -> &Cache {
+    /// The cache that the results are for. Its [`seeds`](PeerCache::seeds) fill an empty routing
+    /// table.
+    pub fn cache(&self) -> &PeerCache {
         &self.cache
     }
 }

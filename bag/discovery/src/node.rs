@@ -62,7 +62,8 @@ impl NodeRecord {
     /// The most bytes that a record may have.
     pub const MAX_LEN: usize = 1024;
 
-    /// A record that has no address yet.
+    /// A record that has no address yet. More than [`MAX_LEN`](Self::MAX_LEN) bytes are
+    /// [`InvalidInput`](ErrorKind::InvalidInput).
     pub fn new(id: NodeId, seq: u64, bytes: impl AsRef<[u8]>) -> Result<Self> {
         let (bytes, max) = (bytes.as_ref(), Self::MAX_LEN);
         if bytes.len() > max {

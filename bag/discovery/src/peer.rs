@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use crate::{NodeRecord, moment::Moment};
 
-/// What the [`Cache`](crate::Cache) knows of one node.
+/// What the [`PeerCache`](crate::PeerCache) knows of one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
     pub(crate) record: NodeRecord,

@@ -6,7 +6,7 @@
 //! ```no_run
 //! use std::sync::Arc;
 //!
-//! use kvbag_discovery::{CacheConfig, DispenserConfig};
+//! use kvbag_discovery::{PeerCacheConfig, DispenserConfig};
 //! use kvbag_discv5::{
 //!     Discv5Lookup,
 //!     discv5::{ConfigBuilder, Discv5, Enr, ListenConfig},
@@ -23,7 +23,7 @@
 //! node.start().await.map_err(|error| error.to_string())?;
 //!
 //! let bag = kvbag::open("memory://").await?.namespace("discovery")?;
-//! let cache = CacheConfig::new("devnet", kvbag_discv5::node_id(&enr))
+//! let cache = PeerCacheConfig::new("devnet", kvbag_discv5::node_id(&enr))
 //!     .with_bootstrap(kvbag_discv5::read_records("bootnodes.enr")?)
 //!     .open(bag)
 //!     .await?;

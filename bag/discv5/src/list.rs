@@ -13,7 +13,8 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Reads a UTF-8 file of up to 4 MiB with [`parse_records`]. It blocks, and contacts no node.
 ///
-/// A blank file is an error, since that is what a failed download leaves.
+/// Every failure is [`InvalidInput`](ErrorKind::InvalidInput), and names the file. A blank file is
+/// one, since that is what a failed download leaves.
 pub fn read_records(path: impl AsRef<Path>) -> Result<Vec<NodeRecord>> {
     let path = path.as_ref();
     let refuse = |problem: &str| ErrorKind::InvalidInput.because(format!("{path:?}: {problem}"));

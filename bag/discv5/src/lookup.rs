@@ -1,7 +1,7 @@
 use std::{fmt, mem, sync::Arc, time::Duration};
 
 use discv5::{Discv5, Enr, Key};
-use kvbag_discovery::{Cache, Lookup, LookupError, LookupRequest, NodeRecord};
+use kvbag_discovery::{Lookup, LookupError, LookupRequest, NodeRecord, PeerCache};
 use parking_lot::Mutex;
 
 use crate::{to_enr, to_record};
@@ -42,7 +42,7 @@ impl Discv5Lookup {
         Self { filter: Arc::new(filter), ..self }
     }
 
-    fn drop_misbehaving(&self, cache: &Cache) {
+    fn drop_misbehaving(&self, cache: &PeerCache) {
         for enr in self.node.table_entries_enr() {
             if to_record(&enr).is_ok_and(|record| cache.has_misbehaved(&record)) {
                 self.node.remove_node(&enr.node_id());
@@ -60,7 +60,7 @@ impl Discv5Lookup {
         }
     }
 
-    fn seed(&self, cache: &Cache) {
+    fn seed(&self, cache: &PeerCache) {
         for record in cache.seeds(WIDTH) {
             match to_enr(&record) {
                 Ok(enr) => self.add(enr),
@@ -74,7 +74,7 @@ impl Discv5Lookup {
     /// A query asks for three buckets, and a discv5 node answers with the first 16 entries from the
     /// lowest up. Once the lower ones hold as many, it never names a node nearer the target, and
     /// queries alone stay in the half of the network where they began.
-    async fn approach(&self, target: enr::NodeId, cache: &Cache) {
+    async fn approach(&self, target: enr::NodeId, cache: &PeerCache) {
         let (target, local) = (Key::from(target), Key::from(self.node.local_enr().node_id()));
         let bucket_of = |id: enr::NodeId| local.log2_distance(&id.into());
         let entries = self.node.table_entries();

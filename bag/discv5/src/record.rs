@@ -11,7 +11,7 @@ pub fn node_id(enr: &Enr) -> NodeId {
     enr.node_id().raw().into()
 }
 
-/// The record that a cache keeps for `enr`.
+/// The record that a cache keeps for `enr`. Only an ENR far past its limit of 300 bytes would fail.
 pub fn to_record(enr: &Enr) -> Result<NodeRecord> {
     let record = NodeRecord::new(node_id(enr), enr.seq(), enr.to_base64())?;
     let ips = enr.ip4().map(IpAddr::V4).into_iter().chain(enr.ip6().map(IpAddr::V6));

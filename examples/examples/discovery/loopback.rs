@@ -5,7 +5,7 @@ use std::{fmt, net::Ipv4Addr, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use kvbag::{
     Bag,
-    discovery::{CacheConfig, DispenserConfig, Lookup, NodeRecord},
+    discovery::{DispenserConfig, Lookup, NodeRecord, PeerCacheConfig},
 };
 use kvbag_discv5::{
     Discv5Lookup,
@@ -74,8 +74,8 @@ impl Network for Loopback {
         Ok(kvbag::open("memory://").await?)
     }
 
-    fn cache_config(&self) -> Result<CacheConfig> {
-        let config = CacheConfig::new("loopback", node_id(&Enr::empty(&self.own_key)?));
+    fn cache_config(&self) -> Result<PeerCacheConfig> {
+        let config = PeerCacheConfig::new("loopback", node_id(&Enr::empty(&self.own_key)?));
         Ok(config.with_bootstrap([to_record(&self.nodes[0].local_enr())?]))
     }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use kvbag::{
     Bag, Clock,
     discovery::{
-        CacheConfig, DispenserConfig, Lookup, LookupError, LookupRequest, NodeId, NodeRecord,
+        DispenserConfig, Lookup, LookupError, LookupRequest, NodeId, NodeRecord, PeerCacheConfig,
     },
     memory::MemoryConfig,
 };
@@ -60,8 +60,8 @@ impl Network for Simulation {
         Ok(Bag::new(MemoryConfig::new().with_clock(VirtualClock(Instant::now())).open().await?))
     }
 
-    fn cache_config(&self) -> Result<CacheConfig> {
-        let config = CacheConfig::new("simulation", [0; 32].into());
+    fn cache_config(&self) -> Result<PeerCacheConfig> {
+        let config = PeerCacheConfig::new("simulation", [0; 32].into());
         Ok(config.with_bootstrap(self.directory.0.first().cloned()))
     }
 

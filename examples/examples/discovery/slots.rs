@@ -8,8 +8,8 @@ use futures::future::try_join_all;
 use kvbag::{
     Bag,
     discovery::{
-        BanReason, Cache, CacheConfig, Connection, Dispenser, DispenserConfig, Lookup,
-        LookupRequest, NodeRecord,
+        BanReason, Connection, Dispenser, DispenserConfig, Lookup, LookupRequest, NodeRecord,
+        PeerCache, PeerCacheConfig,
     },
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -27,7 +27,7 @@ pub(crate) trait Network: fmt::Display {
     /// An empty store for the node's cache.
     async fn new_bag(&self) -> Result<Bag>;
     /// Who the node is, and its bootstrap nodes.
-    fn cache_config(&self) -> Result<CacheConfig>;
+    fn cache_config(&self) -> Result<PeerCacheConfig>;
     fn dispenser_config(&self) -> DispenserConfig;
     /// Starts the node's discovery protocol, with an empty routing table.
     async fn join(&self) -> Result<impl Lookup>;
@@ -123,7 +123,7 @@ async fn fill_slot(network: &impl Network, dispenser: &Dispenser) -> Result<(Con
 /// The first lookup starts at once.
 async fn look_up_every(
     period: Duration,
-    cache: &Cache,
+    cache: &PeerCache,
     source: impl Lookup,
     seed: u64,
     lookups: &Cell<u64>,

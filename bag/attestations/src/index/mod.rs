@@ -14,7 +14,8 @@ use ring::Ring;
 use votes::Votes;
 
 use crate::{
-    AttestationConfig, AttestationData, Inserted, Pool, Pruned, Root, Stats, ValidatorIndex,
+    AttestationConfig, AttestationData, AttestationStats, Inserted, Pool, Pruned, Root,
+    ValidatorIndex,
     floor::Floor,
     record::{Kind, Record, RecordId, Summary},
 };
@@ -38,10 +39,10 @@ impl Index {
         dropped: u64,
     ) -> Self {
         // Known payloads pass through the new pool again, and must not be held to its cap.
-        let pool = || Ring::new(config.payload_cap(Pool::Known), AttestationData::target_slot);
+        let pool = || Ring::new(config.max_payloads(Pool::Known), AttestationData::target_slot);
         let mut index = Self {
             payloads: [pool(), pool()],
-            signatures: Ring::new(config.signature_cap(), AttestationData::slot),
+            signatures: Ring::new(config.max_signatures(), AttestationData::slot),
             votes: Votes::default(),
             floor: Floor::default(),
             floor_records: Vec::new(),
@@ -53,7 +54,7 @@ impl Index {
             index.apply(id, record);
         }
         let new = &mut index.payloads[Pool::New as usize];
-        new.cap = config.payload_cap(Pool::New);
+        new.cap = config.max_payloads(Pool::New);
         iter::from_fn(|| new.pop_excess()).for_each(|item| index.holds.release(item.id));
         index
     }
@@ -214,8 +215,8 @@ impl Index {
         self.floor
     }
 
-    pub(crate) fn stats(&self) -> Stats {
-        Stats {
+    pub(crate) fn stats(&self) -> AttestationStats {
+        AttestationStats {
             payloads: self.payloads.each_ref().map(Ring::usage),
             votes: [Pool::New, Pool::Known].map(|pool| self.votes.iter(pool).len()),
             signatures: self.signatures.usage(),

@@ -5,11 +5,9 @@ use kvbag_core::{ErrorKind, Result};
 use super::{AttestationStore, Writer};
 use crate::{
     AttestationData, Inserted, Participants, Payload, Pool, ValidatorIndex,
+    format::MAX_VOTERS_PER_RECORD,
     record::{Record, Summary},
 };
-
-/// One validator's vote keeps a whole record stored, so this bounds the bytes for each validator.
-const VOTERS_PER_RECORD: usize = 1024;
 
 impl AttestationStore {
     /// Counts a payload's votes in `pool`, then stores its proof there, once.
@@ -76,13 +74,14 @@ impl AttestationStore {
 
     fn check_len(&self, record: &Record, what: &str, body: &[u8]) -> Result<()> {
         let max_record_len = self.0.journal.max_record_len(record.kind());
-        match max_record_len.saturating_sub(record.encode_head()?.len()) {
-            max if body.len() <= max => Ok(()),
-            max => Err(ErrorKind::InvalidInput.because(format!(
-                "the bag's cap on values leaves {max} bytes for this {what}, which has {}",
-                body.len()
-            ))),
+        let len = record.encode_head()?.len() + body.len();
+        if len > max_record_len {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "with its data and participants this {what} takes {len} bytes, and the bag's cap \
+                 on values is {max_record_len}"
+            )));
         }
+        Ok(())
     }
 
     /// Checks what all inserts have in common. `None` if the slot is too far ahead.
@@ -119,7 +118,7 @@ impl AttestationStore {
             let index = self.0.index.read();
             voters.iter().filter(|&voter| index.votes().would_win(pool, voter, data)).collect()
         };
-        for voters in winners.chunks(VOTERS_PER_RECORD) {
+        for voters in winners.chunks(MAX_VOTERS_PER_RECORD) {
             let voters = Participants::new(voters.iter().copied())?;
             writer.commit_vital(Record::Votes(pool, data.clone(), voters)).await?;
         }

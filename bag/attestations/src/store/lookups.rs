@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::AttestationStore;
-use crate::{AttestationData, Participants, Pool, Root, Slot, Stats, ValidatorIndex};
+use crate::{AttestationData, AttestationStats, Participants, Pool, Root, Slot, ValidatorIndex};
 
 impl AttestationStore {
     /// The data that `root` names. It is held while a payload, a signature or a vote has it.
@@ -63,7 +63,7 @@ impl AttestationStore {
     }
 
     /// The counts and bytes of all that is held.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> AttestationStats {
         self.0.index.read().stats()
     }
 }

@@ -25,6 +25,17 @@ use crate::{AttestationConfig, index::Index, journal::Journal};
 ///
 /// The methods that are not `async` read the index in memory, and never wait for I/O. Writes take
 /// turns. Each is safe to repeat after an error, and to drop at any point.
+///
+/// # Errors
+///
+/// Besides the errors of the store beneath, a call can fail with:
+///
+/// - [`InvalidInput`](ErrorKind::InvalidInput), for a validator past the maximum, a root that
+///   already names other data, or a proof or signature past the bag's cap on values.
+/// - [`Corrupt`](ErrorKind::Corrupt), if a proof or signature to be loaded is damaged.
+/// - [`LockLost`](ErrorKind::LockLost), which is final: another writer has had the namespace, or
+///   the store lost its data. Open the store again.
+/// - [`Closed`](ErrorKind::Closed), after [`close`](Self::close).
 #[derive(Clone)]
 pub struct AttestationStore(Arc<Shared>);
 

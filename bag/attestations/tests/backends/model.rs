@@ -19,9 +19,9 @@ const MAX_AGE: u64 = 5;
 /// Caps that a short history reaches.
 pub(crate) fn config() -> AttestationConfig {
     crate::config()
-        .with_payload_cap(New, PAYLOAD_CAPS[0])
-        .with_payload_cap(Known, PAYLOAD_CAPS[1])
-        .with_signature_cap(SIGNATURE_CAP)
+        .with_max_payloads(New, PAYLOAD_CAPS[0])
+        .with_max_payloads(Known, PAYLOAD_CAPS[1])
+        .with_max_signatures(SIGNATURE_CAP)
         .with_max_age(MAX_AGE)
 }
 

@@ -67,7 +67,7 @@ pub(crate) async fn a_covered_proof_is_skipped_and_a_covering_one_replaces(
 
 pub(crate) async fn caps_on_count_and_bytes_evict_the_oldest(place: Place) -> Result<()> {
     let bag = place.bag("main")?;
-    let store = started(config().with_payload_cap(Known, Cap::new(3, 1000)), bag.clone()).await?;
+    let store = started(config().with_max_payloads(Known, Cap::new(3, 1000)), bag.clone()).await?;
     // With its data and one participant, a payload counts 16 bytes more than its proof.
     let insert = async |slot, len| store.insert_payload(Known, &sized(&at(slot), &[0], len)).await;
     let slots = || store.participants(Known).iter().map(|it| it.0.slot().get()).collect::<Vec<_>>();
@@ -134,7 +134,7 @@ pub(crate) async fn a_reader_always_finds_a_proof_that_is_being_replaced(
 
 pub(crate) async fn signatures_come_in_validator_order_and_are_capped(place: Place) -> Result<()> {
     let bag = place.bag("main")?;
-    let store = started(config().with_signature_cap(Cap::new(4, 1000)), bag.clone()).await?;
+    let store = started(config().with_max_signatures(Cap::new(4, 1000)), bag.clone()).await?;
     let root = at(9).root();
     for validator in [5, 300, 2, 256, 7] {
         assert_eq!(store.insert_signature(&at(9), validator, validator.to_string()).await?, Stored);

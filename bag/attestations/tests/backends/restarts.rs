@@ -26,9 +26,9 @@ pub(crate) async fn smaller_caps_hold_after_a_restart(place: Place) -> Result<()
 
     let bag = place.bag("main")?;
     let store = config()
-        .with_payload_cap(New, Cap::new(1, 1000))
-        .with_payload_cap(Known, Cap::new(100, 399))
-        .with_signature_cap(Cap::new(2, 1000))
+        .with_max_payloads(New, Cap::new(1, 1000))
+        .with_max_payloads(Known, Cap::new(100, 399))
+        .with_max_signatures(Cap::new(2, 1000))
         .open(bag.clone())
         .await?;
     assert_eq!(store.payloads(Known).await?, [2, 3, 4].map(sent));

@@ -29,7 +29,7 @@ pub(crate) async fn the_same_vote_wins_in_any_order(place: Place) -> Result<()> 
 }
 
 pub(crate) async fn a_vote_outlives_its_proof(place: Place) -> Result<()> {
-    let config = config().with_payload_cap(Known, Cap::new(1, 1000));
+    let config = config().with_max_payloads(Known, Cap::new(1, 1000));
     let store = started(config.clone(), place.bag("main")?).await?;
     for validator in 0..3 {
         assert_eq!(

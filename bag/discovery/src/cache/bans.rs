@@ -27,6 +27,10 @@ impl BanTable {
         targets.filter_map(|target| self.get(target))
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.bans.len()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = Ban> {
         self.by_end.iter().filter_map(|&(_, target)| self.get(target))
     }

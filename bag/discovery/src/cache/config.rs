@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use kvbag_core::{Bag, ErrorKind, Guarantee, LockOptions, Result, limits::MAX_TTL};
 
-use super::{Cache, format, subnet::SubnetRules};
+use super::{PeerCache, format, subnet::SubnetRules};
 use crate::{
     BanReason, NodeId, NodeRecord,
     backoff::{Backoff, check_duration},
@@ -12,10 +12,10 @@ const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(60 * 60);
 const MAX_NETWORK_LEN: usize = 128;
 
-/// Opens a [`Cache`].
+/// Opens a [`PeerCache`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct CacheConfig {
+pub struct PeerCacheConfig {
     pub(super) network: String,
     pub(super) local: NodeId,
     pub(super) bootstrap: Vec<NodeRecord>,
@@ -31,7 +31,7 @@ pub struct CacheConfig {
     allows_eviction: bool,
 }
 
-impl CacheConfig {
+impl PeerCacheConfig {
     /// A cache for the node `local` on `network`: any text of 1 to 128 bytes, such as a chain's
     /// name or genesis hash. Peers and bans stored under another network's name are not seen.
     pub fn new(network: impl Into<String>, local: NodeId) -> Self {
@@ -85,7 +85,7 @@ impl CacheConfig {
         Self { dial_backoff: Backoff { first, longest }, ..self }
     }
 
-    /// Sets how long [`Cache::ban`] bans for `reason`.
+    /// Sets how long [`PeerCache::ban`] bans for `reason`.
     pub fn with_ban_duration(self, reason: BanReason, duration: Duration) -> Self {
         match reason {
             BanReason::TooManyPeers => Self { too_many_peers_ban: duration, ..self },
@@ -119,10 +119,17 @@ impl CacheConfig {
     }
 
     /// Becomes the only writer of `bag`'s namespace, and loads what it holds for this network.
-    pub async fn open(self, bag: Bag) -> Result<Cache> {
+    /// A corrupt record is [reported](PeerCache::corrupt_records), and the rest load.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidConfig`](ErrorKind::InvalidConfig) if an option is out of range, or the bag is
+    ///   unfit: it may evict, takes too small a value, or has too short a maximum TTL.
+    /// - [`LockTimeout`](ErrorKind::LockTimeout) if the namespace has another writer.
+    pub async fn open(self, bag: Bag) -> Result<PeerCache> {
         self.check()?;
         self.check_store(&bag)?;
-        Cache::open(bag, self).await
+        PeerCache::open(bag, self).await
     }
 
     pub(super) fn ban_duration(&self, reason: BanReason) -> Duration {
@@ -166,12 +173,13 @@ impl CacheConfig {
     /// Refuses now what would otherwise fail every later write.
     fn check_store(&self, bag: &Bag) -> Result<()> {
         let refuse = |problem: String| Err(ErrorKind::InvalidConfig.because(problem));
-        if !self.allows_eviction && bag.require([Guarantee::NonEvicting]).is_err() {
-            return refuse(
-                "this store may evict, which would lose bans; use one that does not, or accept \
-                 that with CacheConfig::allowing_eviction"
-                    .to_owned(),
-            );
+        if !self.allows_eviction
+            && let Err(error) = bag.require([Guarantee::NonEvicting])
+        {
+            return refuse(format!(
+                "bans must not be lost, and {}; `allowing_eviction` accepts that",
+                error.message()
+            ));
         }
         if bag.capabilities().max_value_len() < format::MAX_LEN {
             return refuse(format!("the store must take values of {} bytes", format::MAX_LEN));

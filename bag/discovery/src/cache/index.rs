@@ -5,13 +5,13 @@ use std::time::Duration;
 use kvbag_core::{ErrorKind, Result};
 use rand::{Rng, seq::SliceRandom};
 
-use super::{CacheConfig, bans::BanTable, journal::Journal, peers::PeerTable};
+use super::{PeerCacheConfig, bans::BanTable, journal::Journal, peers::PeerTable};
 use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord, Peer, moment::Moment, peer::Standing};
 
 /// Lookups return the same nodes again and again, which must not cost a write each time.
 const SIGHTING_PRECISION: Duration = Duration::from_secs(60);
 
-/// What [`Cache::insert`](super::Cache::insert) did with a record.
+/// What [`PeerCache::insert`](super::PeerCache::insert) did with a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Admission {
@@ -47,7 +47,7 @@ enum Promise {
 
 #[derive(Debug)]
 pub(crate) struct Index {
-    pub(super) config: CacheConfig,
+    pub(super) config: PeerCacheConfig,
     pub(super) peers: PeerTable,
     pub(super) bans: BanTable,
     pub(super) journal: Journal,
@@ -55,7 +55,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(super) fn new(config: CacheConfig, now: Moment) -> Self {
+    pub(super) fn new(config: PeerCacheConfig, now: Moment) -> Self {
         let (peers, bans) = (PeerTable::new(&config), BanTable::new(config.max_bans));
         Self { config, peers, bans, journal: Journal::default(), now }
     }

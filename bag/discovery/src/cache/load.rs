@@ -16,26 +16,14 @@ use crate::Peer;
 
 const MAX_ERRORS_KEPT: usize = 100;
 
-/// What a [`Cache`](super::Cache) could not read when it was opened.
-///
-/// A corrupt record stays in the store until it expires or its peer or ban is written again.
-#[derive(Clone, Debug, Default)]
-pub struct LoadReport {
-    corrupt: usize,
-    errors: Vec<Error>,
+/// What could not be read.
+#[derive(Default)]
+pub(super) struct LoadReport {
+    pub(super) corrupt: u64,
+    pub(super) errors: Vec<Error>,
 }
 
 impl LoadReport {
-    /// How many records were corrupt, foreign or in an unknown format.
-    pub fn corrupt(&self) -> usize {
-        self.corrupt
-    }
-
-    /// The name and the flaw of each of the first hundred.
-    pub fn errors(&self) -> &[Error] {
-        &self.errors
-    }
-
     fn note(&mut self, kind: &str, listed: &Listed, flaw: &str) {
         self.corrupt += 1;
         if self.errors.len() < MAX_ERRORS_KEPT {

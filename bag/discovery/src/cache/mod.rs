@@ -1,27 +1,30 @@
 //! The cache's handle. The index decides, and the writer makes the store follow it.
 
 mod bans;
+mod changes;
 mod config;
 mod format;
 mod index;
 mod journal;
 mod load;
 mod peers;
+mod stats;
 mod subnet;
 mod writer;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-pub use config::CacheConfig;
+pub use config::PeerCacheConfig;
 pub use index::Admission;
 pub(crate) use index::Index;
 use kvbag_core::{Bag, Claim, Error, ErrorKind, Group, Result};
-pub use load::LoadReport;
+use load::LoadReport;
 use parking_lot::{Mutex, MutexGuard};
+pub use stats::PeerCacheStats;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord, Peer};
+use crate::{Ban, BanTarget, NodeId, NodeRecord, Peer};
 
 /// A bounded record of peers and bans that outlives the process. Clones share it.
 ///
@@ -30,23 +33,27 @@ use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord, Peer};
 /// Then, as when its future is dropped part-way, the change still holds and is written in the
 /// background: an outage never lets a banned peer back in.
 ///
+/// Two errors are final: [`LockLost`](ErrorKind::LockLost), which [`flush`](Self::flush) explains,
+/// and [`Closed`](ErrorKind::Closed). Dropping the last clone without [`close`](Self::close) loses
+/// what is [unwritten](PeerCacheStats::unwritten).
+///
 /// ```
-/// use kvbag_discovery::{Admission, CacheConfig, NodeId, NodeRecord};
+/// use kvbag_discovery::{Admission, PeerCacheConfig, NodeId, NodeRecord};
 ///
 /// # #[tokio::main] async fn main() -> kvbag_core::Result<()> {
 /// # let (local, remote) = (NodeId::from([1; 32]), NodeId::from([2; 32]));
 /// let bag = kvbag::open("memory://").await?.namespace("discovery")?;
-/// let cache = CacheConfig::new("mainnet", local).open(bag.clone()).await?;
+/// let cache = PeerCacheConfig::new("mainnet", local).open(bag.clone()).await?;
 /// let record = NodeRecord::new(remote, 7, "enr:...")?.with_ip([192, 0, 2, 7]);
 /// assert_eq!(cache.insert(record.clone()).await?, Admission::Added);
 /// cache.close().await?;
 ///
-/// let restarted = CacheConfig::new("mainnet", local).open(bag).await?;
+/// let restarted = PeerCacheConfig::new("mainnet", local).open(bag).await?;
 /// assert_eq!(restarted.seeds(16), [record]);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Cache(Arc<Handle>);
+pub struct PeerCache(Arc<Handle>);
 
 struct Handle {
     shared: Arc<Shared>,
@@ -77,8 +84,8 @@ impl Shared {
     }
 }
 
-impl Cache {
-    async fn open(bag: Bag, config: CacheConfig) -> Result<Self> {
+impl PeerCache {
+    async fn open(bag: Bag, config: PeerCacheConfig) -> Result<Self> {
         let shared = Arc::new(Shared {
             peers: bag.group(format!("peers/{}", config.network))?,
             bans: bag.group(format!("bans/{}", config.network))?,
@@ -94,74 +101,6 @@ impl Cache {
         shared.unwritten.notify_one();
         let writer = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&shared).keep_flushing()));
         Ok(Self(Arc::new(Handle { shared, report, writer })))
-    }
-
-    /// The records that could not be read at open.
-    pub fn load_report(&self) -> &LoadReport {
-        &self.0.report
-    }
-
-    /// Notes that a record was seen. A lower sequence number never replaces a higher one.
-    pub async fn insert(&self, record: NodeRecord) -> Result<Admission> {
-        self.commit(|index| index.insert(record)).await
-    }
-
-    /// [`insert`](Self::insert) for any number of records, with one answer each, in order.
-    pub async fn insert_many(
-        &self,
-        records: impl IntoIterator<Item = NodeRecord>,
-    ) -> Result<Vec<Admission>> {
-        // The caller's iterator may read this cache, so it must not run under the lock.
-        let records: Vec<_> = records.into_iter().collect();
-        self.commit(|index| records.into_iter().map(|record| index.insert(record)).collect()).await
-    }
-
-    /// Notes that a dial worked, which ends the peer's backoff. Says whether the peer is known.
-    pub async fn record_contact(&self, id: NodeId) -> Result<bool> {
-        self.commit(|index| index.record_contact(id)).await
-    }
-
-    /// Notes that a dial failed, which starts or doubles the peer's backoff. Says whether the peer
-    /// is known.
-    pub async fn record_failure(&self, id: NodeId) -> Result<bool> {
-        self.commit(|index| index.record_failure(id)).await
-    }
-
-    /// Forgets a peer, and says whether it was known. A ban on it stays.
-    pub async fn remove(&self, id: NodeId) -> Result<bool> {
-        self.commit(|index| index.peers.remove(id, &mut index.journal)).await
-    }
-
-    /// Bans a node or an address for the time set for `reason`, and returns the ban in force: a
-    /// longer one is never cut short.
-    ///
-    /// If the bans are at their cap and all outlast this one, it fails with
-    /// [`Full`](ErrorKind::Full) and bans nobody.
-    pub async fn ban(&self, target: impl Into<BanTarget>, reason: BanReason) -> Result<Ban> {
-        let target = target.into();
-        self.commit(|index| index.ban(target, reason)).await?
-    }
-
-    /// Like [`ban`](Self::ban), for a time of the caller's choosing.
-    pub async fn ban_for(
-        &self,
-        target: impl Into<BanTarget>,
-        reason: BanReason,
-        duration: Duration,
-    ) -> Result<Ban> {
-        let (target, longest) = (target.into(), config::longest_ttl(&self.0.shared.bag));
-        if duration.is_zero() || duration > longest {
-            return Err(ErrorKind::InvalidInput.because(format!(
-                "a ban must last more than zero and at most {longest:?}, not {duration:?}"
-            )));
-        }
-        self.commit(|index| index.ban_for(target, reason, duration)).await?
-    }
-
-    /// Lifts a ban, and says whether there was one.
-    pub async fn unban(&self, target: impl Into<BanTarget>) -> Result<bool> {
-        let target = target.into().canonical();
-        self.commit(|index| index.bans.lift(target, &mut index.journal)).await
     }
 
     /// The ban on exactly this node or address, such as that of an incoming connection.
@@ -196,11 +135,6 @@ impl Cache {
         self.index().peers.iter().cloned().collect()
     }
 
-    /// How many peers are known.
-    pub fn peer_count(&self) -> usize {
-        self.index().peers.iter().len()
-    }
-
     /// Nodes to start a lookup from: the bootstrap nodes, then up to `count` others, the most
     /// promising first. Of the banned, only those that had too many peers are among them.
     pub fn seeds(&self, count: usize) -> Vec<NodeRecord> {
@@ -213,9 +147,21 @@ impl Cache {
         bootstrap.chain(others).map(|peer| peer.record.clone()).collect()
     }
 
-    /// How many peers and bans have changes that the store has not acknowledged.
-    pub fn unwritten(&self) -> usize {
-        self.index().journal.pending().len()
+    /// The counts of all that is held, and of what is amiss.
+    pub fn stats(&self) -> PeerCacheStats {
+        let index = self.index();
+        PeerCacheStats {
+            peers: index.peers.iter().len(),
+            bans: index.bans.len(),
+            unwritten: index.journal.pending().len(),
+            corrupt: self.0.report.corrupt,
+        }
+    }
+
+    /// The name and the flaw of the first hundred records that were
+    /// [corrupt](PeerCacheStats::corrupt) at open.
+    pub fn corrupt_records(&self) -> &[Error] {
+        &self.0.report.errors
     }
 
     /// Returns once the store has every change made so far, a dispenser's included.
@@ -230,12 +176,18 @@ impl Cache {
     /// [`Bag`] stays open. Later changes fail with [`Closed`](ErrorKind::Closed).
     ///
     /// It closes even if the write fails. To outwait an outage, [`flush`](Self::flush) first.
+    /// Closing twice is harmless.
     pub async fn close(&self) -> Result<()> {
         let shared = &self.0.shared;
+        let was_closed = shared.closed.is_cancelled();
         shared.closed.cancel();
         self.wake_dispensers();
         self.0.writer.abort();
-        let flushed = shared.flush().await;
+        // A second call flushes too, so that it cannot release the claim under the first.
+        let flushed = match shared.flush().await {
+            Err(error) if was_closed && error.kind() == ErrorKind::Closed => Ok(()),
+            flushed => flushed,
+        };
         flushed.and(shared.claim.release().await)
     }
 
@@ -252,21 +204,6 @@ impl Cache {
         Ok(index)
     }
 
-    /// Makes a change, and leaves writing it to the background.
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Index) -> T) -> Result<T> {
-        let answer = change(&mut *self.open_index()?);
-        self.0.shared.unwritten.notify_one();
-        self.wake_dispensers();
-        Ok(answer)
-    }
-
-    async fn commit<T>(&self, change: impl FnOnce(&mut Index) -> T) -> Result<T> {
-        let answer = change(&mut *self.open_index()?);
-        self.wake_dispensers();
-        let _in_case_this_falls_short = NotifyOnDrop(&self.0.shared.unwritten);
-        self.flush().await.map(|()| answer).map_err(not_saved_yet)
-    }
-
     pub(crate) fn wake_dispensers(&self) {
         self.0.shared.changes.send_replace(());
     }
@@ -280,27 +217,11 @@ impl Cache {
     }
 }
 
-/// The store's own kind would tell the caller that the change was not made and is safe to repeat.
-fn not_saved_yet(cause: Error) -> Error {
-    if writer::is_final(&cause) {
-        return cause;
-    }
-    ErrorKind::Indeterminate.because(format!("the change holds, but is not saved yet: {cause}"))
-}
-
-struct NotifyOnDrop<'a>(&'a Notify);
-
-impl Drop for NotifyOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.notify_one();
-    }
-}
-
-impl fmt::Debug for Cache {
+impl fmt::Debug for PeerCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache")
+        f.debug_struct("PeerCache")
             .field("namespace", &self.0.shared.bag.namespace_name())
-            .field("peers", &self.peer_count())
+            .field("stats", &self.stats())
             .finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Admission, CacheConfig,
+    Admission, PeerCacheConfig,
     journal::{Journal, Key},
     subnet::{Subnet, SubnetRules},
 };
@@ -35,7 +35,7 @@ pub(super) struct PeerTable {
 }
 
 impl PeerTable {
-    pub(super) fn new(config: &CacheConfig) -> Self {
+    pub(super) fn new(config: &PeerCacheConfig) -> Self {
         Self {
             cap: config.max_peers,
             retention: config.retention,

@@ -4,12 +4,12 @@ use kvbag_core::{ErrorKind, Result};
 
 use super::{Dispenser, feeder};
 use crate::{
-    Cache, Lookup,
+    Lookup, PeerCache,
     backoff::{Backoff, check_duration},
 };
 
 /// Starts a [`Dispenser`]. Its timers run on Tokio's clock, which a test can pause.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct DispenserConfig {
     pub(super) buffer: usize,
@@ -83,14 +83,17 @@ impl DispenserConfig {
     }
 
     /// Starts a dispenser that `source` feeds. It must be called on a Tokio runtime.
-    pub fn start(self, cache: &Cache, source: impl Lookup) -> Result<Dispenser> {
+    ///
+    /// It fails with [`InvalidConfig`](ErrorKind::InvalidConfig) outside one or if an option is out
+    /// of range, and with [`Closed`](ErrorKind::Closed) if the cache is closed.
+    pub fn start(self, cache: &PeerCache, source: impl Lookup) -> Result<Dispenser> {
         self.check()?;
         Dispenser::start(cache, self, |shared| feeder::keep_feeding(shared, source))
     }
 
     /// Starts a dispenser with discovery off. It offers the bootstrap nodes, the known peers, and
-    /// whatever is later inserted into the cache.
-    pub fn start_without_lookups(self, cache: &Cache) -> Result<Dispenser> {
+    /// whatever is later inserted into the cache. It fails as [`start`](Self::start) does.
+    pub fn start_without_lookups(self, cache: &PeerCache) -> Result<Dispenser> {
         self.check()?;
         Dispenser::start(cache, self, |_| async {})
     }

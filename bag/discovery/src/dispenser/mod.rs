@@ -18,7 +18,7 @@ use supply::Supply;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Cache, NodeId, NodeRecord, cache::Index};
+use crate::{NodeId, NodeRecord, PeerCache, cache::Index};
 
 /// Bans and backoffs end without an event, so the first waiting request looks again this often.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -56,7 +56,7 @@ pub struct Dispenser {
 }
 
 struct Shared {
-    cache: Cache,
+    cache: PeerCache,
     config: DispenserConfig,
     /// Taken before the cache's index, never after it.
     state: Mutex<State>,
@@ -80,7 +80,7 @@ impl Shared {
 
 impl Dispenser {
     fn start<F>(
-        cache: &Cache,
+        cache: &PeerCache,
         config: DispenserConfig,
         feed: impl FnOnce(Arc<Shared>) -> F,
     ) -> Result<Self>
@@ -90,8 +90,12 @@ impl Dispenser {
         let runtime = Handle::try_current()
             .map_err(|_| ErrorKind::InvalidConfig.because("a dispenser needs a Tokio runtime"))?;
         let supply = Supply::new(&config, &*cache.open_index()?);
-        let state =
-            State { supply, pace: Pace::new(config), outgoing: BTreeMap::new(), lookups: 0 };
+        let state = State {
+            supply,
+            pace: Pace::new(config.clone()),
+            outgoing: BTreeMap::new(),
+            lookups: 0,
+        };
         let shared = Arc::new(Shared {
             cache: cache.clone(),
             config,
@@ -119,7 +123,7 @@ impl Dispenser {
         }
     }
 
-    /// A peer to dial, if there is one now.
+    /// A peer to dial, if there is one now. It fails only once the cache is closed.
     pub fn try_next(&self) -> Result<Option<Candidate>> {
         let cache = &self.shared.cache;
         let State { supply, pace, .. } = &mut *self.shared.state.lock();

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use kvbag::Bag;
-use kvbag_discovery::{Cache, CacheConfig};
+use kvbag_discovery::{PeerCache, PeerCacheConfig};
 use kvbag_testbed::{Matrix, Place};
 
 macro_rules! matrix {
@@ -41,11 +41,11 @@ fn bag(place: &Place) -> Result<Bag> {
     place.bag("discovery")
 }
 
-async fn open(place: &Place, config: CacheConfig) -> Result<Cache> {
+async fn open(place: &Place, config: PeerCacheConfig) -> Result<PeerCache> {
     Ok(config.allowing_eviction().open(bag(place)?).await?)
 }
 
-async fn restart(place: &Place, cache: Cache, config: CacheConfig) -> Result<Cache> {
+async fn restart(place: &Place, cache: PeerCache, config: PeerCacheConfig) -> Result<PeerCache> {
     cache.close().await?;
     place.restart().await?;
     open(place, config).await

@@ -1,6 +1,6 @@
 //! Made-up nodes.
 
-use kvbag_discovery::{Cache, CacheConfig, NodeId, NodeRecord};
+use kvbag_discovery::{NodeId, NodeRecord, PeerCache, PeerCacheConfig};
 
 pub(crate) const LOCAL: u32 = 0;
 
@@ -25,10 +25,10 @@ pub(crate) fn node_at_seq(number: u32, seq: u64) -> NodeRecord {
     record.unwrap().with_ip([20, high, low, 1])
 }
 
-pub(crate) fn config() -> CacheConfig {
-    CacheConfig::new("test", id(LOCAL))
+pub(crate) fn config() -> PeerCacheConfig {
+    PeerCacheConfig::new("test", id(LOCAL))
 }
 
-pub(crate) fn known(cache: &Cache) -> Vec<u32> {
+pub(crate) fn known(cache: &PeerCache) -> Vec<u32> {
     cache.peers().iter().map(|peer| number(peer.record().id())).collect()
 }

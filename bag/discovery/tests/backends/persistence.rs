@@ -2,7 +2,9 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 use kvbag::Ttl;
-use kvbag_discovery::{Admission, BanReason, BanTarget, CacheConfig, DispenserConfig, NodeRecord};
+use kvbag_discovery::{
+    Admission, BanReason, BanTarget, DispenserConfig, NodeRecord, PeerCacheConfig,
+};
 use kvbag_testbed::Place;
 
 use crate::{
@@ -43,7 +45,7 @@ pub(crate) async fn each_change_is_stored_when_its_call_returns(place: Place) ->
     cache.ban(id(1), BanReason::Misbehaviour).await?;
     assert_eq!(stored(&place, "bans/test").await?, 1);
     cache.remove(id(1)).await?;
-    assert_eq!((stored(&place, "peers/test").await?, cache.unwritten()), (0, 0));
+    assert_eq!((stored(&place, "peers/test").await?, cache.stats().unwritten()), (0, 0));
     Ok(cache.close().await?)
 }
 
@@ -79,7 +81,7 @@ pub(crate) async fn caps_hold_in_the_store_and_after_they_shrink(place: Place) -
 
     let cache = restart(&place, cache, config().with_max_peers(5).with_max_bans(3)).await?;
     assert_eq!((stored(&place, "peers/test").await?, stored(&place, "bans/test").await?), (5, 3));
-    assert_eq!((cache.peer_count(), known(&cache)[0]), (5, 1));
+    assert_eq!((cache.stats().peers(), known(&cache)[0]), (5, 1));
     assert!(cache.bans().iter().all(|ban| ban.reason() == BanReason::Misbehaviour));
     Ok(cache.close().await?)
 }
@@ -92,7 +94,7 @@ pub(crate) async fn networks_and_namespaces_are_apart(place: Place) -> Result<()
     assert_eq!((neighbour.peers(), neighbour.bans()), (vec![], vec![]));
     neighbour.close().await?;
 
-    let other = restart(&place, cache, CacheConfig::new("test/2", id(LOCAL))).await?;
+    let other = restart(&place, cache, PeerCacheConfig::new("test/2", id(LOCAL))).await?;
     assert_eq!((other.peers(), other.bans()), (vec![], vec![]));
     other.insert(node(2)).await?;
     let cache = restart(&place, other, config()).await?;
@@ -124,7 +126,7 @@ pub(crate) async fn format_1_is_read_whole(place: Place) -> Result<()> {
         group.set(hex::decode(member)?, hex::decode(value)?, Ttl::Forever).await?;
     }
     let cache = open(&place, config()).await?;
-    assert_eq!(cache.load_report().corrupt(), 0);
+    assert_eq!(cache.stats().corrupt(), 0);
     let records: Vec<_> = cache.peers().iter().map(|peer| peer.record().clone()).collect();
     let ip6: IpAddr = "2001:db8::2".parse()?;
     assert_eq!(records, [node(1), node_at_seq(2, 300).with_ip(ip6)]);

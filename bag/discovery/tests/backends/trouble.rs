@@ -32,9 +32,9 @@ pub(crate) async fn a_corrupt_record_is_reported_and_the_rest_load(place: Place)
     bag(&place)?.group("bans/test")?.set("stray", "secret", Ttl::Forever).await?;
 
     let cache = open(&place, config()).await?;
-    assert_eq!((known(&cache), cache.load_report().corrupt()), (vec![1, 5], 4));
+    assert_eq!((known(&cache), cache.stats().corrupt()), (vec![1, 5], 4));
     let flaws = ["neither a node id", "checksum", "format is unknown", "cut short"];
-    for (error, flaw) in cache.load_report().errors().iter().zip(flaws) {
+    for (error, flaw) in cache.corrupt_records().iter().zip(flaws) {
         assert_eq!(error.kind(), ErrorKind::Corrupt);
         assert!(error.message().contains(flaw) && !error.message().contains("secret"), "{error}");
     }
@@ -42,7 +42,7 @@ pub(crate) async fn a_corrupt_record_is_reported_and_the_rest_load(place: Place)
 
     cache.insert(node(2)).await?;
     let cache = restart(&place, cache, config()).await?;
-    assert_eq!((known(&cache), cache.load_report().corrupt()), (vec![1, 2, 5], 3));
+    assert_eq!((known(&cache), cache.stats().corrupt()), (vec![1, 2, 5], 3));
     Ok(cache.close().await?)
 }
 

@@ -141,7 +141,7 @@ async fn a_source_cannot_give_more_than_it_was_asked_for() -> Result<()> {
     let cache = open(config()).await;
     let _dispenser = DispenserConfig::new().start(&cache, Source::repeating(1..1000))?;
     sleep(MINUTE).await;
-    assert_eq!(cache.peer_count(), 16);
+    assert_eq!(cache.stats().peers(), 16);
     Ok(())
 }
 
@@ -160,12 +160,12 @@ async fn lookups_stop_with_the_dispenser_or_the_cache() -> Result<()> {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_configuration_is_refused() {
-    let (cache, good) = (open(config()).await, DispenserConfig::new());
+    let (cache, good) = (open(config()).await, DispenserConfig::new);
     for bad in [
-        good.with_buffer(0),
-        good.with_refresh(Duration::MAX),
-        good.with_lookup_timeout(Duration::ZERO),
-        good.with_lookup_backoff(MINUTE, SECOND),
+        good().with_buffer(0),
+        good().with_refresh(Duration::MAX),
+        good().with_lookup_timeout(Duration::ZERO),
+        good().with_lookup_backoff(MINUTE, SECOND),
     ] {
         assert_eq!(bad.start_without_lookups(&cache).unwrap_err().kind(), ErrorKind::InvalidConfig);
     }

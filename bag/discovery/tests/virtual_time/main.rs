@@ -13,7 +13,7 @@ mod peers;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use kvbag::{Bag, Clock, LockOptions, memory::MemoryConfig, testing::Faulty};
-use kvbag_discovery::{Cache, CacheConfig};
+use kvbag_discovery::{PeerCache, PeerCacheConfig};
 use tokio::time::Instant;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ async fn bag() -> Bag {
 }
 
 /// With a long lease, so that days pass without thousands of renewals.
-async fn open_on(bag: &Bag, config: CacheConfig) -> Cache {
+async fn open_on(bag: &Bag, config: PeerCacheConfig) -> PeerCache {
     config
         .with_claim_options(LockOptions::for_claim().with_ttl(100 * DAY))
         .open(bag.clone())
@@ -53,6 +53,6 @@ async fn open_on(bag: &Bag, config: CacheConfig) -> Cache {
         .unwrap()
 }
 
-async fn open(config: CacheConfig) -> Cache {
+async fn open(config: PeerCacheConfig) -> PeerCache {
     open_on(&bag().await, config).await
 }

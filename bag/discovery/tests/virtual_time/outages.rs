@@ -30,11 +30,15 @@ async fn an_outage_longer_than_the_lease_stops_no_dial_and_loses_no_ban() -> Res
             candidate.failed();
         }
         sleep(2 * MINUTE).await;
-        assert!((1..=100).contains(&cache.unwritten()), "{fault:?}: {}", cache.unwritten());
+        assert!(
+            (1..=100).contains(&cache.stats().unwritten()),
+            "{fault:?}: {}",
+            cache.stats().unwritten()
+        );
 
         link.heal();
         sleep(2 * MINUTE).await;
-        assert_eq!(cache.unwritten(), 0, "{fault:?}");
+        assert_eq!(cache.stats().unwritten(), 0, "{fault:?}");
         let before = (cache.peers(), cache.bans());
         cache.close().await?;
         let cache = open_on(&bag, config()).await;
@@ -87,6 +91,29 @@ async fn a_full_store_is_named_and_catches_up_once_it_has_room() -> Result<()> {
     assert!(error.message().contains("store is full") && cache.is_banned(&node(1)), "{error}");
     assert_eq!(cache.flush().await.unwrap_err().kind(), ErrorKind::Full);
     sleep(2 * MINUTE).await;
-    assert_eq!(cache.unwritten(), 0);
+    assert_eq!(cache.stats().unwritten(), 0);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_ban_is_not_said_to_hold_during_an_outage() {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    let cache = open_on(&bag, config().with_max_bans(1)).await;
+    link.fail_all(Fault::UNAVAILABLE);
+    let held = cache.ban(id(1), BanReason::Misbehaviour).await.unwrap_err();
+    let refused = cache.ban(id(2), BanReason::TooManyPeers).await.unwrap_err();
+    assert_eq!((held.kind(), refused.kind()), (ErrorKind::Indeterminate, ErrorKind::Full));
+    assert_eq!((cache.stats().bans(), cache.ban_on(id(2))), (1, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_again_is_harmless_after_a_close_that_could_not_write() -> Result<()> {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    let cache = open_on(&bag, config()).await;
+    link.fail_when(|operation| (operation == Operation::Put).then_some(Fault::UNAVAILABLE));
+    assert!(cache.insert(node(1)).await.is_err());
+    assert_eq!(cache.close().await.unwrap_err().kind(), ErrorKind::Unavailable);
+    cache.close().await?;
+    assert_eq!(cache.stats().unwritten(), 1);
     Ok(())
 }

@@ -2,7 +2,7 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::Result;
 use kvbag::{ErrorKind, Policy, Ttl};
-use kvbag_discovery::{Admission::*, BanReason, CacheConfig, NodeId, NodeRecord};
+use kvbag_discovery::{Admission::*, BanReason, NodeId, NodeRecord, PeerCacheConfig};
 use tokio::time::{advance, sleep};
 
 use crate::{nodes::*, *};
@@ -87,7 +87,7 @@ async fn a_subnet_is_capped_and_a_lan_is_not() -> Result<()> {
         for (config, room) in [(config(), 9), (config().capping_lan(), 4)] {
             let cache = open(config).await;
             cache.insert_many((1..=9).map(|number| at(number, ip))).await?;
-            assert_eq!(cache.peer_count(), room, "{ip}");
+            assert_eq!(cache.stats().peers(), room, "{ip}");
         }
     }
     Ok(())
@@ -157,7 +157,7 @@ async fn format_1_gives_every_time_and_count() -> Result<()> {
 async fn a_bad_configuration_is_refused_by_name() -> Result<()> {
     let bag = bag().await.with_policy(Policy::new().with_max_ttl(20 * DAY))?;
     for (config, cause) in [
-        (CacheConfig::new("", id(LOCAL)), "network's name"),
+        (PeerCacheConfig::new("", id(LOCAL)), "network's name"),
         (config().with_max_peers(0), "must not be zero"),
         (config().with_ipv6_prefix(129), "IPv6 prefix"),
         (config().with_freshness(Duration::MAX), "freshness"),

@@ -4,7 +4,8 @@ use anyhow::{Result, anyhow};
 use discv5::{ConfigBuilder, Discv5, Enr, ListenConfig};
 use enr::{CombinedKey, EnrKey};
 use kvbag_discovery::{
-    BanReason, Cache, CacheConfig, DispenserConfig, Lookup, LookupRequest, NodeId, NodeRecord,
+    BanReason, DispenserConfig, Lookup, LookupRequest, NodeId, NodeRecord, PeerCache,
+    PeerCacheConfig,
 };
 use kvbag_discv5::{Discv5Lookup, node_id, to_enr, to_record};
 use tokio::{net::UdpSocket, time::timeout};
@@ -63,8 +64,8 @@ fn ids(nodes: &[Arc<Discv5>]) -> BTreeSet<NodeId> {
     nodes.iter().map(|node| record(node).id()).collect()
 }
 
-async fn cache_of(local: &Discv5, bootstrap: &[Arc<Discv5>]) -> Result<Cache> {
-    let config = CacheConfig::new("test", record(local).id())
+async fn cache_of(local: &Discv5, bootstrap: &[Arc<Discv5>]) -> Result<PeerCache> {
+    let config = PeerCacheConfig::new("test", record(local).id())
         .with_bootstrap(bootstrap.iter().map(|node| record(node)));
     Ok(config.open(kvbag::open("memory://").await?).await?)
 }
@@ -72,7 +73,7 @@ async fn cache_of(local: &Discv5, bootstrap: &[Arc<Discv5>]) -> Result<Cache> {
 /// Looks up until all of `wanted` are found, and gives whatever was.
 async fn find(
     source: &Discv5Lookup,
-    cache: &Cache,
+    cache: &PeerCache,
     wanted: &BTreeSet<NodeId>,
 ) -> Result<BTreeSet<NodeId>> {
     let mut found = BTreeSet::new();
@@ -91,7 +92,7 @@ async fn find(
 async fn one_bootnode_leads_to_all_and_a_restart_needs_none() -> Result<()> {
     let (nodes, bag) = (network(10).await?, kvbag::open("memory://").await?);
     let local = start().await?;
-    let config = CacheConfig::new("test", record(&local).id());
+    let config = PeerCacheConfig::new("test", record(&local).id());
     let cache = config.clone().with_bootstrap([record(&nodes[0])]).open(bag.clone()).await?;
     let pause = Duration::from_millis(20);
     let dispenser = DispenserConfig::new()

@@ -4,7 +4,7 @@ use anyhow::Result;
 use discv5::Enr;
 use enr::CombinedKey;
 use kvbag::ErrorKind;
-use kvbag_discovery::{CacheConfig, NodeRecord};
+use kvbag_discovery::{NodeRecord, PeerCacheConfig};
 use kvbag_discv5::{node_id, parse_records, read_records, to_enr, to_record};
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -25,7 +25,7 @@ fn read(bytes: impl AsRef<[u8]>) -> kvbag::Result<Vec<NodeRecord>> {
 async fn a_file_of_enrs_is_stored_and_loaded_whole() -> Result<()> {
     let enrs = [enr(1), enr(2), enr(3)];
     let bag = kvbag::open("memory://").await?;
-    let config = CacheConfig::new("test", [0; 32].into());
+    let config = PeerCacheConfig::new("test", [0; 32].into());
     let cache = config.clone().open(bag.clone()).await?;
     cache.insert_many(read(enrs.each_ref().map(Enr::to_base64).join("\n"))?).await?;
     cache.close().await?;
@@ -37,6 +37,19 @@ async fn a_file_of_enrs_is_stored_and_loaded_whole() -> Result<()> {
         assert_eq!((record.seq(), record.ip4(), record.ip6()), (7, enr.ip4(), enr.ip6()));
         assert_eq!(to_enr(record)?, enr);
     }
+    Ok(())
+}
+
+#[test]
+fn a_stored_record_is_the_text_of_its_enr() -> Result<()> {
+    // The test vector of EIP-778.
+    let text = "enr:-IS4QHCYrYZbAKWCBRlAy5zzaDZXJBGkcnh4MHcBFZntXNFrdvJjX04jRzjzCBOonrkTfj499SZuOh8R33L\
+                s8RRcy5wBgmlkgnY0gmlwhH8AAAGJc2VjcDI1NmsxoQPKY0yuDUmstAHYpMa2_oxVtw0RW_QAdpzBQA8yWM0xOI\
+                N1ZHCCdl8";
+    let id = "a448f24c6d18e575453db13171562b71999873db5b286df957af199ec94617f7".parse()?;
+    let stored = NodeRecord::new(id, 1, text)?.with_ip([127, 0, 0, 1]);
+    let enr = to_enr(&stored)?;
+    assert_eq!((enr.udp4(), to_record(&enr)?), (Some(30303), stored));
     Ok(())
 }
 

@@ -1,0 +1,111 @@
+//! Changes: each is made in the index at once, and then written.
+
+use std::time::Duration;
+
+use kvbag_core::{Error, ErrorKind, Result};
+use tokio::sync::Notify;
+
+use super::{Admission, Index, PeerCache, config, writer};
+use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord};
+
+impl PeerCache {
+    /// Notes that a record was seen. A lower sequence number never replaces a higher one.
+    pub async fn insert(&self, record: NodeRecord) -> Result<Admission> {
+        self.commit(|index| index.insert(record)).await
+    }
+
+    /// [`insert`](Self::insert) for any number of records, with one answer each, in order.
+    pub async fn insert_many(
+        &self,
+        records: impl IntoIterator<Item = NodeRecord>,
+    ) -> Result<Vec<Admission>> {
+        // The caller's iterator may read this cache, so it must not run under the lock.
+        let records: Vec<_> = records.into_iter().collect();
+        self.commit(|index| records.into_iter().map(|record| index.insert(record)).collect()).await
+    }
+
+    /// Notes that a dial worked, which ends the peer's backoff. Says whether the peer is known.
+    pub async fn record_contact(&self, id: NodeId) -> Result<bool> {
+        self.commit(|index| index.record_contact(id)).await
+    }
+
+    /// Notes that a dial failed, which starts or doubles the peer's backoff. Says whether the peer
+    /// is known.
+    pub async fn record_failure(&self, id: NodeId) -> Result<bool> {
+        self.commit(|index| index.record_failure(id)).await
+    }
+
+    /// Forgets a peer, and says whether it was known. A ban on it stays.
+    pub async fn remove(&self, id: NodeId) -> Result<bool> {
+        self.commit(|index| index.peers.remove(id, &mut index.journal)).await
+    }
+
+    /// Bans a node or an address for the time set for `reason`, and returns the ban in force: a
+    /// longer one is never cut short.
+    ///
+    /// If the bans are at their cap and all outlast this one, it fails with
+    /// [`Full`](ErrorKind::Full) and bans nobody.
+    pub async fn ban(&self, target: impl Into<BanTarget>, reason: BanReason) -> Result<Ban> {
+        let target = target.into();
+        self.try_commit(|index| index.ban(target, reason)).await
+    }
+
+    /// Like [`ban`](Self::ban), for a time of the caller's choosing. Zero, or more than the bag's
+    /// maximum TTL, is [`InvalidInput`](ErrorKind::InvalidInput).
+    pub async fn ban_for(
+        &self,
+        target: impl Into<BanTarget>,
+        reason: BanReason,
+        duration: Duration,
+    ) -> Result<Ban> {
+        let (target, longest) = (target.into(), config::longest_ttl(&self.0.shared.bag));
+        if duration.is_zero() || duration > longest {
+            return Err(ErrorKind::InvalidInput.because(format!(
+                "a ban must last more than zero and at most {longest:?}, not {duration:?}"
+            )));
+        }
+        self.try_commit(|index| index.ban_for(target, reason, duration)).await
+    }
+
+    /// Lifts a ban, and says whether there was one.
+    pub async fn unban(&self, target: impl Into<BanTarget>) -> Result<bool> {
+        let target = target.into().canonical();
+        self.commit(|index| index.bans.lift(target, &mut index.journal)).await
+    }
+
+    /// Makes a change, and leaves writing it to the background.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Index) -> T) -> Result<T> {
+        let answer = change(&mut *self.open_index()?);
+        self.0.shared.unwritten.notify_one();
+        self.wake_dispensers();
+        Ok(answer)
+    }
+
+    async fn commit<T>(&self, change: impl FnOnce(&mut Index) -> T) -> Result<T> {
+        self.try_commit(|index| Ok(change(index))).await
+    }
+
+    /// A refusal is given without a flush, whose failure would say that the change holds.
+    async fn try_commit<T>(&self, change: impl FnOnce(&mut Index) -> Result<T>) -> Result<T> {
+        let answer = change(&mut *self.open_index()?)?;
+        self.wake_dispensers();
+        let _in_case_this_falls_short = NotifyOnDrop(&self.0.shared.unwritten);
+        self.flush().await.map(|()| answer).map_err(not_saved_yet)
+    }
+}
+
+/// The store's own kind would tell the caller that the change was not made and is safe to repeat.
+fn not_saved_yet(cause: Error) -> Error {
+    if writer::is_final(&cause) {
+        return cause;
+    }
+    ErrorKind::Indeterminate.because(format!("the change holds, but is not saved yet: {cause}"))
+}
+
+struct NotifyOnDrop<'a>(&'a Notify);
+
+impl Drop for NotifyOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.notify_one();
+    }
+}
