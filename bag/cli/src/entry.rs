@@ -105,6 +105,11 @@ impl Command {
         options.url()?;
         // The value is read first: the program that pipes it in may have the same directory open.
         let (key, value, if_missing) = match &self {
+            Self::Set { key, content, if_version, if_present }
+                if if_version.is_some() || *if_present || content.ttl == Ttl::Keep =>
+            {
+                (key, content.read(options, console)?, IfMissing::Refuse)
+            }
             Self::Set { key, content, .. } | Self::Add { key, content } => {
                 (key, content.read(options, console)?, IfMissing::Create)
             }

@@ -75,8 +75,8 @@ impl Migrate {
         if self.action.status || self.action.abort || self.action.forget {
             store::expect_present(to)?;
         }
-        let source = kvbag::open_store(from).await.context("cannot open the source")?;
-        let target = kvbag::open_store(to).await.context("cannot open the target")?;
+        let source = store::open(from).await.context("cannot open the source")?;
+        let target = store::open(to).await.context("cannot open the target")?;
         let outcome = async {
             store::expect_lasting(target.capabilities(), "it cannot be a target")?;
             self.act(self.configure(Migrator::new(source.clone(), target.clone())?), console).await

@@ -1,5 +1,6 @@
 //! `dump` and `restore`, and the format between them.
 
+mod batch;
 mod decode;
 mod format;
 mod reader;

@@ -1,7 +1,7 @@
 //! `restore`.
 
 use std::{
-    collections::HashSet,
+    cell::Cell,
     fmt,
     fs::File,
     io::{self, BufRead, BufReader, IsTerminal, Seek},
@@ -11,15 +11,16 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future, stream};
 use indicatif::ProgressBar;
 use kvbag::{
-    Bag, Bytes, Condition,
+    Bag, Condition,
     limits::MAX_TTL,
     store::{Address, Expiry, PutOptions, ROOT_NAMESPACE, Space},
 };
 
 use super::{
+    batch::Batch,
     format::{Content, Record},
     reader::Reader,
 };
@@ -32,8 +33,6 @@ use crate::{
     store::{self, IfMissing},
 };
 
-const BATCH_RECORDS: usize = 512;
-const BATCH_BYTES: usize = 4 << 20;
 const WRITES_AT_ONCE: usize = 32;
 /// How far the clock of the dumped store may have been ahead of this one's.
 const CLOCK_ALLOWANCE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -115,13 +114,16 @@ impl Pass<'_> {
         let read = self.read(input, &mut batch, &mut tally).await;
         // What came before a bad line is written, so that the line's number says how far it got.
         let written = self.write(&mut batch, &mut tally).await;
-        written.and(read).with_context(|| match tally.restored {
-            restored @ 1.. if self.writes => {
-                format!("stopped after restoring {}", counted(restored, "record"))
-            }
-            _ => "nothing was restored".to_owned(),
-        })?;
-        Ok(tally)
+        let Err(error) = written.and(read) else { return Ok(tally) };
+        let restored = counted(tally.restored, "record");
+        let extent = if Status::of(&error) == Status::Unknown {
+            format!("stopped after restoring {restored}, and perhaps more")
+        } else if self.writes && tally.restored > 0 {
+            format!("stopped after restoring {restored}")
+        } else {
+            "nothing was restored".to_owned()
+        };
+        Err(error.context(extent))
     }
 
     async fn read(&self, input: impl BufRead, batch: &mut Batch, tally: &mut Tally) -> Result<()> {
@@ -140,8 +142,7 @@ impl Pass<'_> {
                 tally.expired += 1;
                 continue;
             }
-            // A scan may give a name twice, and the later line must win.
-            if batch.is_full() || batch.places.contains(&place(&record)) {
+            if !batch.can_take(&record) {
                 self.write(batch, tally).await?;
             }
             batch.push(line, record);
@@ -165,16 +166,26 @@ impl Pass<'_> {
         Ok(true)
     }
 
+    /// A failure starts no more writes. Those under way are awaited, so that the tally is true.
     async fn write(&self, batch: &mut Batch, tally: &mut Tally) -> Result<()> {
         let writes = std::mem::take(batch).records.into_iter().map(|(line, record)| async move {
             self.write_one(&record).await.with_context(|| format!("line {line}"))
         });
-        let mut outcomes = stream::iter(writes).buffered(WRITES_AT_ONCE);
-        while let Some(was_applied) = outcomes.next().await {
-            *if was_applied? { &mut tally.restored } else { &mut tally.kept } += 1;
+        let (has_failed, mut errors) = (Cell::new(false), Vec::new());
+        let writes = stream::iter(writes).take_while(|_| future::ready(!has_failed.get()));
+        let mut outcomes = writes.buffered(WRITES_AT_ONCE);
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(true) => tally.restored += 1,
+                Ok(false) => tally.kept += 1,
+                Err(error) => errors.push(error),
+            }
+            has_failed.set(!errors.is_empty());
             self.bar.inc(1);
         }
-        Ok(())
+        // The first, unless a later one leaves a write in doubt.
+        let gravest = errors.into_iter().min_by_key(|error| Status::of(error) != Status::Unknown);
+        gravest.map_or(Ok(()), Err)
     }
 
     async fn write_one(&self, record: &Record) -> kvbag::Result<bool> {
@@ -219,37 +230,6 @@ impl Pass<'_> {
     }
 }
 
-/// Records that can be written in any order, with their line numbers.
-#[derive(Default)]
-struct Batch {
-    records: Vec<(u64, Record)>,
-    places: HashSet<Place>,
-    bytes: usize,
-}
-
-/// A namespace, a group and a name. A cell shares its place with a key, which is harmless.
-type Place = (Option<String>, Option<Bytes>, Bytes);
-
-fn place(record: &Record) -> Place {
-    let group = match &record.content {
-        Content::Entry { group, .. } => group.clone(),
-        Content::Cell { .. } => None,
-    };
-    (record.namespace.clone(), group, record.name.clone())
-}
-
-impl Batch {
-    fn is_full(&self) -> bool {
-        self.records.len() >= BATCH_RECORDS || self.bytes >= BATCH_BYTES
-    }
-
-    fn push(&mut self, line: u64, record: Record) {
-        self.places.insert(place(&record));
-        self.bytes += record.value_len();
-        self.records.push((line, record));
-    }
-}
-
 #[derive(Default)]
 struct Tally {
     restored: u64,
@@ -268,5 +248,41 @@ impl fmt::Display for Tally {
         ];
         let mut others = others.into_iter().filter(|&(count, _)| count > 0);
         others.try_for_each(|(count, fate)| write!(f, "; {count} {fate}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kvbag::testing::{Fault, Faulty, Operation};
+
+    use super::*;
+
+    /// Restores three keys, whose first writes meet `faults`, and counts the keys stored.
+    async fn restore_with(faults: Vec<Fault>) -> Result<(anyhow::Error, usize)> {
+        let faulty = Faulty::new(kvbag::open_store("memory://").await?);
+        let (root, mut faults) = (Bag::new(faulty.clone()), faults.into_iter());
+        faulty.fail_when(move |operation| (operation == Operation::Put).then(|| faults.next())?);
+        let dump = r#"{"format":"kvbag-dump","version":1}
+            {"type":"key","key":"a","value":""}
+            {"type":"key","key":"b","value":""}
+            {"type":"key","key":"c","value":""}
+            {"type":"end","records":3}"#;
+        let bar = ProgressBar::hidden();
+        let pass = Pass { root: &root, namespace: None, keep_existing: false, writes: true, bar };
+        let error = pass.run(dump.as_bytes()).await.err().context("the restore succeeded")?;
+        Ok((error, root.keys().into_vec().await?.len()))
+    }
+
+    #[tokio::test]
+    async fn a_failed_restore_says_truly_how_much_it_wrote() -> Result<()> {
+        let (error, stored) = restore_with(vec![Fault::UNAVAILABLE]).await?;
+        assert_eq!(Status::of(&error), Status::Failure);
+        assert_eq!((&*error.to_string(), stored), ("stopped after restoring 2 records", 2));
+
+        let (error, stored) = restore_with(vec![Fault::ApplyThenFail; 3]).await?;
+        assert_eq!(Status::of(&error), Status::Unknown);
+        assert_eq!(error.to_string(), "stopped after restoring 0 records, and perhaps more");
+        assert_eq!(stored, 3);
+        Ok(())
     }
 }

@@ -15,6 +15,8 @@ pub(crate) async fn only_the_primary_takes_writes() -> Result<()> {
     for line in ["set motd late", "delete motd", "lock job -- true"] {
         shell.fails(line, FAILURE, "the primary is \"elsewhere\"").await?;
     }
+    let migrate = "migrate --target rocksdb://./data --lease 3s --patience 1s";
+    shell.fails(migrate, FAILURE, "the primary is \"elsewhere\"").await?;
     shell.prints("get motd", "hello").await?;
     ensure!(shell.json("check --settings-only").await?["writable"] == false);
     ensure!(shell.json("dump out.jsonl").await?["records"] == 1);

@@ -5,6 +5,7 @@ mod check;
 mod datacenters;
 mod entries;
 mod import;
+mod json;
 mod listing;
 mod lock;
 mod migrate;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         entries::ttls_are_set_kept_and_run_out on LASTING;
         entries::counters_add_exactly on LASTING;
         entries::a_value_past_the_limit_is_refused;
+        json::each_command_prints_its_documented_fields;
         listing::keys_groups_and_members_are_listed on LASTING;
         listing::what_scan_prints_names_the_key_again on LASTING;
         listing::namespaces_are_listed_and_kept_apart;

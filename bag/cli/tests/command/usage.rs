@@ -34,6 +34,9 @@ pub(crate) async fn a_mistyped_directory_is_no_empty_store() -> Result<()> {
     for line in ["get key", "delete key", "scan", "namespaces", "dump", "check"] {
         shell.fails(line, FAILURE, "there is no store at").await?;
     }
+    for condition in ["--if-present", "--ttl keep", &format!("--if-version {}", "1".repeat(32))] {
+        shell.fails(&format!("set key value {condition}"), FAILURE, "there is no store at").await?;
+    }
     ensure!(!shell.path("data").exists());
     shell.prints("set key value --store rocksdb://./data", "").await?;
     shell.prints("get key", "value").await?;
