@@ -42,7 +42,8 @@ async fn replay(cache: &Bag, trace: impl Read) -> anyhow::Result<Tally> {
         if trace.by_ref().take(MAX_LINE_LEN as u64).read_until(b'\n', &mut line)? == 0 {
             break;
         }
-        let key = line.trim_ascii();
+        let key = trimmed(&line);
+        ensure!(!key.contains(&0), "line {number} holds a NUL: save the trace as UTF-8 text");
         ensure!(!key.contains(&b'\r'), "line {number} holds a bare CR: end lines with LF or CRLF");
         ensure!(line.len() < MAX_LINE_LEN, "line {number} is too long for a key");
         if !key.is_empty() {
@@ -51,7 +52,14 @@ async fn replay(cache: &Bag, trace: impl Read) -> anyhow::Result<Tally> {
             tally.hits += u64::from(is_hit);
         }
     }
+    ensure!(tally.requests > 0, "the trace holds no key");
     Ok(tally)
+}
+
+/// Files that were joined have a byte-order mark at the start of each part.
+fn trimmed(line: &[u8]) -> &[u8] {
+    let is_padding = |it: char| it.is_whitespace() || it == '\u{feff}';
+    str::from_utf8(line).map_or(line.trim_ascii(), |text| text.trim_matches(is_padding).as_bytes())
 }
 
 async fn request(cache: &Bag, key: &[u8]) -> kvbag::Result<bool> {
@@ -75,7 +83,7 @@ async fn main() -> anyhow::Result<()> {
     cache.clear().await?;
 
     let Tally { requests, hits } = tally.with_context(|| format!("cannot replay {file:?}"))?;
-    let rate = 100.0 * hits as f64 / requests.max(1) as f64;
+    let rate = 100.0 * hits as f64 / requests as f64;
     println!("requests={requests} hits={hits} rate={rate:.2}%");
     eprintln!("{:.0} requests a second", requests as f64 / seconds);
     Ok(cache.close().await?)
@@ -99,11 +107,22 @@ mod tests {
             clean.trim_end().into(),
             clean.replace('\n', "\r\n"),
             clean.replace('\n', " \n\n"),
+            clean.replacen('\n', "\u{a0}\r\n", 2),
             format!("\u{feff}{clean}"),
+            format!("\u{feff}{}", clean.replacen('c', "\u{feff}c", 1)),
         ];
         for trace in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             let tally = on_a_ring_of_two(&trace).await.unwrap();
             assert_eq!(tally, Tally { requests: 6, hits: 2 }, "{}", trace.escape_ascii());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_file_that_would_give_a_false_rate_is_refused() {
+        let utf16: Vec<_> = "a\nb\na\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for (trace, cause) in [(&utf16[..], "as UTF-8"), (b"", "no key"), (b" \r\n", "no key")] {
+            let error = on_a_ring_of_two(trace).await.unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
         }
     }
 
