@@ -75,8 +75,8 @@ impl Migrate {
         if self.action.status || self.action.abort || self.action.forget {
             store::expect_present(to)?;
         }
-        let source = kvbag::open_store(from).await.context("cannot open the source")?;
-        let target = kvbag::open_store(to).await.context("cannot open the target")?;
+        let source = store::open(from).await.context("cannot open the source")?;
+        let target = store::open(to).await.context("cannot open the target")?;
         let outcome = async {
             store::expect_lasting(target.capabilities(), "it cannot be a target")?;
             self.act(self.configure(Migrator::new(source.clone(), target.clone())?), console).await
@@ -114,7 +114,7 @@ impl Migrate {
     }
 }
 
-fn show(bar: &ProgressBar, progress: Progress) {
+fn show(bar: &ProgressBar, progress: &Progress) {
     bar.set_message(progress.stage().to_string());
     bar.set_position(progress.entries().max(bar.position()));
 }
@@ -171,7 +171,7 @@ async fn copy(migrator: Migrator, cuts: bool, console: &Console) -> Result<()> {
     let object = Object::new().with("entries", entries).with("bytes", bytes);
     match cutover {
         Some(cutover) => {
-            let pause = u64::try_from(cutover.pause().as_millis()).unwrap_or(u64::MAX);
+            let pause = u64::try_from(cutover.write_pause().as_millis()).unwrap_or(u64::MAX);
             console.result(
                 format_args!("{text}\nthe target has taken over; writes paused for {pause} ms"),
                 object.with("phase", "cut").with("pause_ms", pause),
