@@ -20,13 +20,12 @@ pub(super) fn encode(item: &Item) -> Vec<u8> {
 }
 
 pub(super) fn decode_member(resource: &Resource, member: &[u8], entry: Entry) -> Result<Item> {
-    let instance = member.try_into().map_err(|_| unreadable(resource, "has no instance id"))?;
+    let instance = member.try_into().map_err(|_| corrupt(resource, "has no instance id"))?;
     decode(resource.instance(u64::from_be_bytes(instance)), entry)
 }
 
 pub(super) fn decode(name: ItemName, entry: Entry) -> Result<Item> {
-    let expires_at =
-        entry.expires_at().ok_or_else(|| unreadable(name.resource(), "has no expiry"))?;
+    let expires_at = entry.expires_at().ok_or_else(|| corrupt(name.resource(), "has no expiry"))?;
     let (revision, value) = split(name.resource(), entry.into_value())?;
     Ok(Item { name, value, expires_at, revision })
 }
@@ -34,12 +33,12 @@ pub(super) fn decode(name: ItemName, entry: Entry) -> Result<Item> {
 fn split(resource: &Resource, mut record: Bytes) -> Result<(Revision, Bytes)> {
     match (record.try_get_u8(), record.try_get_u64()) {
         (Ok(FORMAT), Ok(revision)) => Ok((Revision(revision), record)),
-        (Ok(FORMAT) | Err(_), _) => Err(unreadable(resource, "is cut short")),
-        (Ok(other), _) => Err(unreadable(resource, &format!("has the unknown format {other}"))),
+        (Ok(FORMAT) | Err(_), _) => Err(corrupt(resource, "is cut short")),
+        (Ok(other), _) => Err(corrupt(resource, &format!("has the unknown format {other}"))),
     }
 }
 
-fn unreadable(resource: &Resource, why: &str) -> Error {
+fn corrupt(resource: &Resource, why: &str) -> Error {
     ErrorKind::Corrupt.because(format!("a record of {resource:?} {why}"))
 }
 
@@ -48,6 +47,17 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    /// No public call shows a revision, so the test on the backends cannot check it.
+    #[test]
+    fn the_revisions_of_format_1_are_read() {
+        let resource = Resource::new("n", "r").unwrap();
+        let lines = include_str!("../../tests/fixtures/items-1.txt").lines().skip(1);
+        let records = lines.map(|line| hex::decode(line.rsplit(' ').next().unwrap()).unwrap());
+        let revisions = records.map(|record| split(&resource, record.into()).unwrap().0.0);
+        let time = 1_800_000_000_000_000_000;
+        assert_eq!(Vec::from_iter(revisions), [time + 7, time + 256, time + 512, 0]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
