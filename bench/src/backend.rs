@@ -90,10 +90,16 @@ impl Ours {
         fill(self.load, async |at| Ok(bag.set(key(at), value(at), TTL).await.map(drop)?)).await?;
         if self.backend == Backend::Rocksdb {
             // Opening it again turns the log into tables, where most of a store's data is.
-            self.root.close().await?;
-            self.root = kvbag::open(&self.url).await?;
-            self.bag = self.root.namespace("bench")?;
+            self.reopen("").await?;
         }
+        Ok(())
+    }
+
+    /// `options` go on the end of the URL.
+    pub async fn reopen(&mut self, options: &str) -> Result<()> {
+        self.root.close().await?;
+        self.root = kvbag::open(&format!("{}{options}", self.url)).await?;
+        self.bag = self.root.namespace("bench")?;
         Ok(())
     }
 

@@ -1,9 +1,6 @@
 //! A configuration from a URL.
 
-use kvbag_core::{
-    Result,
-    store::{Servers, StoreUrl},
-};
+use kvbag_core::{Result, store::StoreUrl};
 
 use crate::config::{CassandraConfig, Replication, invalid};
 
@@ -21,11 +18,12 @@ impl CassandraConfig {
         if url.scheme() != "cassandra" {
             return Err(invalid(&format!("{}:// is not a Cassandra URL", url.scheme())));
         }
-        let Servers { user, password, endpoints, path, .. } = url.servers(9042)?;
-        let keyspace = path.as_deref().unwrap_or_default().trim_end_matches('/');
+        let servers = url.servers(9042)?;
+        let (user, password) = (servers.user().map(str::to_owned), servers.password().cloned());
+        let keyspace = servers.path().unwrap_or_default().trim_end_matches('/');
         let mut options = url.options();
         let datacenter = options.text("datacenter")?.unwrap_or_default();
-        let mut config = Self::new(endpoints, keyspace, datacenter);
+        let mut config = Self::new(servers.endpoints().to_vec(), keyspace, datacenter);
         if user.is_some() != password.is_some() {
             return Err(invalid("a user and a password go together"));
         }

@@ -116,8 +116,8 @@ async fn both_caps_hold_at_every_moment() {
 async fn expired_entries_are_reclaimed_without_being_read() {
     let (bag, clock) = open(MemoryConfig::new()).await;
     let items = || (0..3000).map(|key| (key.to_string(), "v"));
-    bag.set_many(items(), SECOND).await;
-    bag.group("g").unwrap().set_many(items(), SECOND).await;
+    assert!(bag.set_many(items(), SECOND).await.iter().all(Result::is_ok));
+    assert!(bag.group("g").unwrap().set_many(items(), SECOND).await.iter().all(Result::is_ok));
     assert_eq!(usage(&bag).entries(), Some(6000));
 
     clock.advance(SECOND);

@@ -3,7 +3,7 @@
 use kvbag_core::{Entry, ErrorKind, Result};
 
 /// The bookkeeping of one entry, in moka and in the index.
-pub(crate) const ENTRY_OVERHEAD: u64 = 448;
+pub(crate) const ENTRY_OVERHEAD: u64 = 592;
 
 /// The bytes that an entry counts for.
 pub(crate) fn cost(key: &[u8], entry: &Entry) -> u64 {

@@ -60,7 +60,7 @@ async fn only_tinylfu_keeps_popular_entries_through_a_flood_of_one_off_keys() ->
         let popular = || (0..50).map(|key: u32| key.to_string());
         set_each(&bag, 0..100, Ttl::Forever).await?;
         for _ in 0..10 {
-            bag.get_many(popular()).await;
+            assert!(bag.get_many(popular()).await.iter().all(Result::is_ok));
         }
         set_each(&bag, 1000..1200, Ttl::Forever).await?;
         let kept = bag.get_many(popular()).await.into_iter().flatten().flatten().count();

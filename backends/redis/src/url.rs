@@ -2,7 +2,7 @@
 
 use kvbag_core::{
     Result,
-    store::{Password, Servers, StoreUrl},
+    store::{Password, StoreUrl},
 };
 
 use crate::config::{Login, RedisConfig, Topology, invalid};
@@ -47,9 +47,8 @@ impl RedisConfig {
 
     fn from_location(url: &StoreUrl) -> Result<Self> {
         let is_sentinel = url.scheme() == "redis+sentinel";
-        let Servers { user, password, endpoints, path, .. } =
-            url.servers(if is_sentinel { 26379 } else { 6379 })?;
-        let path = path.as_deref().unwrap_or_default().trim_end_matches('/');
+        let servers = url.servers(if is_sentinel { 26379 } else { 6379 })?;
+        let path = servers.path().unwrap_or_default().trim_end_matches('/');
         let (topology, database) = match url.scheme() {
             "redis" | "rediss" => (Topology::Standalone, path),
             "redis+cluster" => (Topology::Cluster, path),
@@ -63,7 +62,11 @@ impl RedisConfig {
             "" => 0,
             text => text.parse().map_err(|_| invalid("the URL's database must be a number"))?,
         };
-        Ok(Self { login: Login { user, password }, database, ..Self::of(topology, endpoints) })
+        let login = Login {
+            user: servers.user().map(str::to_owned),
+            password: servers.password().cloned(),
+        };
+        Ok(Self { login, database, ..Self::of(topology, servers.endpoints().to_vec()) })
     }
 }
 

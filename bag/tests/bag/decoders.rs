@@ -116,7 +116,7 @@ proptest! {
         let read = url.parse::<StoreUrl>().and_then(|url| {
             let servers = url.servers(1)?;
             url.options().finish()?;
-            Ok((url, servers.password))
+            Ok((url, servers.password().cloned()))
         });
         prop_assert!(!format!("{read:?}").contains("secret"), "{:?}", read);
     }

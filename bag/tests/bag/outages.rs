@@ -33,7 +33,12 @@ async fn a_lost_read_is_safe_to_retry_and_a_failed_batch_fails_each_key() {
 #[tokio::test]
 async fn a_scan_that_is_cut_short_is_an_error() {
     let (bag, faulty) = with_faults(&root().await);
-    bag.set_many((0..1000).map(|key| (key.to_string(), "v")), HOUR).await;
+    assert!(
+        bag.set_many((0..1000).map(|key| (key.to_string(), "v")), HOUR)
+            .await
+            .iter()
+            .all(Result::is_ok)
+    );
     let mut pages = 0;
     faulty.fail_when(move |call| {
         pages += usize::from(call == Operation::Scan);

@@ -28,9 +28,9 @@ struct Raw {
 impl Raw {
     async fn create(name: &str) -> Result<Self> {
         let servers = Backend::Cassandra.server_url()?.parse::<StoreUrl>()?.servers(9042)?;
-        let nodes = servers.endpoints.iter().map(ToString::to_string);
+        let nodes = servers.endpoints().iter().map(ToString::to_string);
         let session = SessionBuilder::new().known_nodes(nodes).build().await?;
-        let table = format!("{}.{name}_raw", servers.path.context("the URL has no keyspace")?);
+        let table = format!("{}.{name}_raw", servers.path().context("the URL has no keyspace")?);
         for table in [&table, &format!("{table}_plain")] {
             let columns = "(key text PRIMARY KEY, version blob, value blob)";
             session.query_unpaged(format!("CREATE TABLE {table} {columns}"), ()).await?;

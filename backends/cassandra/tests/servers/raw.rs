@@ -28,16 +28,16 @@ impl Raw {
         let (servers, mut options) = (url.servers(9042)?, url.options());
         let profile = ExecutionProfile::builder().request_timeout(Some(Duration::from_secs(60)));
         let mut builder = SessionBuilder::new()
-            .known_nodes(servers.endpoints.iter().map(ToString::to_string))
+            .known_nodes(servers.endpoints().iter().map(ToString::to_string))
             .prefer_datacenter(options.text("datacenter")?.context("no data centre")?)
             .default_execution_profile_handle(profile.build().into_handle())
             .connection_timeout(Duration::from_secs(60))
             .fetch_full_schema_metadata(false)
             .tls_context(options.text("ca_file")?.as_deref().map(trusting).transpose()?);
-        if let (Some(user), Some(password)) = (servers.user, servers.password) {
+        if let (Some(user), Some(password)) = (servers.user(), servers.password()) {
             builder = builder.user(user, password.expose());
         }
-        let keyspace = servers.path.context("no keyspace")?;
+        let keyspace = servers.path().context("no keyspace")?.to_owned();
         let table = options.text("table")?.unwrap_or_else(|| "kvbag".to_owned());
         let session = Box::pin(builder.build()).await?;
         Ok(Self { session, table: format!("\"{keyspace}\".\"{table}\"") })

@@ -52,7 +52,7 @@ impl Rig {
 
     /// Where node 1 listens.
     pub(crate) fn address(&self) -> Result<SocketAddr> {
-        Ok(self.url.parse::<StoreUrl>()?.servers(0)?.endpoints[0].to_string().parse()?)
+        Ok(self.url.parse::<StoreUrl>()?.servers(0)?.endpoints()[0].to_string().parse()?)
     }
 
     /// Reaches a lone node at `proxy`. The driver keeps to the port that it was given.

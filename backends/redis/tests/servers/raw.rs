@@ -20,31 +20,31 @@ impl Raw {
     /// Connects to each primary of a URL, taking a cluster's URL to name them all.
     pub(crate) async fn to_primaries(url: &str) -> anyhow::Result<Vec<Self>> {
         let url: StoreUrl = url.parse()?;
-        let mut servers = url.servers(6379)?;
-        let mut database = servers.path.clone();
+        let servers = url.servers(6379)?;
+        let (mut endpoints, mut database) = (servers.endpoints().to_vec(), servers.path());
         if url.scheme() == "redis+sentinel" {
             let path = database.take().context("no primary is named")?;
-            let (name, rest) = path.split_once('/').unwrap_or((&path, "0"));
+            let (name, rest) = path.split_once('/').unwrap_or((path, "0"));
             let mut login = RedisConnectionInfo::default();
             if let Some(password) = url.options().text("sentinel_password")? {
                 login = login.set_password(password);
             }
-            let sentinel = Self::connect(&url, &servers.endpoints[0], &login).await?;
+            let sentinel = Self::connect(&url, &endpoints[0], &login).await?;
             let question = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {name}");
             let (host, port): (String, u16) = sentinel.ask(&question).await?;
-            servers.endpoints = vec![Endpoint::new(host, port)];
-            database = Some(rest.to_owned());
+            endpoints = vec![Endpoint::new(host, port)];
+            database = Some(rest);
         }
         let mut login =
             RedisConnectionInfo::default().set_db(database.map_or(Ok(0), |n| n.parse())?);
-        if let Some(user) = &servers.user {
+        if let Some(user) = servers.user() {
             login = login.set_username(user);
         }
-        if let Some(password) = &servers.password {
+        if let Some(password) = servers.password() {
             login = login.set_password(password.expose());
         }
         let mut primaries = Vec::new();
-        for endpoint in &servers.endpoints {
+        for endpoint in &endpoints {
             primaries.push(Self::connect(&url, endpoint, &login).await?);
         }
         Ok(primaries)

@@ -42,7 +42,7 @@ impl Rig {
 
     pub(crate) async fn address(&self, node: usize) -> anyhow::Result<SocketAddr> {
         let url: StoreUrl = self.run("url", node).await?.parse()?;
-        Ok(url.servers(0)?.endpoints[0].to_string().parse()?)
+        Ok(url.servers(0)?.endpoints()[0].to_string().parse()?)
     }
 
     /// A proxy for each primary, and a configuration that reaches them through these alone.

@@ -162,16 +162,33 @@ impl UrlOptions<'_> {
 
 /// The servers that a URL names, and how to log in to them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Servers {
+    user: Option<String>,
+    password: Option<Password>,
+    endpoints: Vec<Endpoint>,
+    path: Option<String>,
+}
+
+impl Servers {
     /// The user, if one is given.
-    pub user: Option<String>,
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
     /// The password, if one is given.
-    pub password: Option<Password>,
+    pub fn password(&self) -> Option<&Password> {
+        self.password.as_ref()
+    }
+
     /// The servers: at least one.
-    pub endpoints: Vec<Endpoint>,
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
     /// What follows the first `/`, if anything does.
-    pub path: Option<String>,
+    pub fn path(&self) -> Option<&str> {
+        self.path.as_deref()
+    }
 }
 
 /// A host and a port.
