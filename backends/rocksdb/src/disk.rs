@@ -21,6 +21,8 @@ pub(crate) struct Disk {
     reserve: u64,
     /// The bytes that new data may take. `None` while the store is full and has no reserve.
     room: Option<u64>,
+    /// The size of the last write that was refused, until there is room for it.
+    refused: u64,
 }
 
 impl Disk {
@@ -28,7 +30,7 @@ impl Disk {
         // Two memtables being flushed, the next log, and as much again for compaction.
         let headroom = 4 * memtable_bytes;
         let reserve = memtable_bytes.min(MAX_RESERVE);
-        let mut disk = Self { path: path.to_owned(), headroom, reserve, room: Some(0) };
+        let mut disk = Self { path: path.to_owned(), headroom, reserve, room: Some(0), refused: 0 };
         disk.measure();
         if !disk.is_full() {
             disk.hold_reserve();
@@ -38,6 +40,11 @@ impl Disk {
 
     pub(crate) fn is_full(&self) -> bool {
         self.room.is_none()
+    }
+
+    /// Whether writes are waiting for room, of which there may be some, but too little.
+    pub(crate) fn is_short(&self) -> bool {
+        self.room.is_none_or(|room| room < self.refused)
     }
 
     /// Looks at the free space again.
@@ -55,6 +62,9 @@ impl Disk {
             }
             (None, _) => {}
         }
+        if !self.is_short() {
+            self.refused = 0;
+        }
     }
 
     pub(crate) fn set_full(&mut self) {
@@ -67,6 +77,7 @@ impl Disk {
     /// Sets `bytes` of the room aside for a write, or refuses it.
     pub(crate) fn admit(&mut self, bytes: u64) -> Result<(), Error> {
         let left = self.room.and_then(|room| room.checked_sub(bytes)).ok_or_else(|| {
+            self.refused = bytes;
             ErrorKind::Full.because(format!(
                 "no space is left on the disk of {:?}, beyond {} MiB kept for deletes and \
                  compaction",

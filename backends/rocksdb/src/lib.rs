@@ -35,6 +35,7 @@ mod record;
 mod scan;
 mod store;
 mod tuning;
+mod waste;
 mod writer;
 
 pub use config::RocksDbConfig;

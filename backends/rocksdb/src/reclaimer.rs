@@ -8,7 +8,7 @@ use std::{
     ops::ControlFlow,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread,
     time::{Duration, Instant, SystemTime},
@@ -16,12 +16,12 @@ use std::{
 
 use kvbag_core::{ErrorKind, Result, store::Deadline};
 use parking_lot::Mutex;
-use rocksdb::{DB, ReadOptions};
+use rocksdb::DB;
 
 use crate::{
     engine::{Engine, closed, property, translate},
-    record::Record,
     tuning::BLOB_AGE_CUTOFF,
+    waste::{Ledger, Survey, removed_in_tables, stored_bytes},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -38,53 +38,12 @@ const MIN_WASTE_WHEN_FULL: u64 = 1 << 20;
 /// How long an expired record may stay because there is too little other waste.
 const MAX_STAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A survey takes a new iterator after this many bytes, so that it pins no file for long.
-const SURVEY_STEP_BYTES: usize = 4 << 20;
-
-/// What is known, without reading the store, of the waste that it may hold.
-#[derive(Clone, Copy)]
-pub(crate) struct Ledger {
-    next_expiry: Deadline,
-    /// At least the bytes of the records that have a deadline.
-    expiring_bytes: u64,
-    removed_bytes: u64,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        Self { next_expiry: Deadline::NEVER, expiring_bytes: 0, removed_bytes: 0 }
-    }
-}
-
-impl Ledger {
-    const UNKNOWN: Self =
-        Self { next_expiry: Deadline::PAST, expiring_bytes: u64::MAX, removed_bytes: 0 };
-
-    pub(crate) fn add_record(&mut self, deadline: Deadline, bytes: usize) {
-        if deadline != Deadline::NEVER {
-            self.add(Self {
-                next_expiry: deadline,
-                expiring_bytes: bytes as u64,
-                removed_bytes: 0,
-            });
-        }
-    }
-
-    pub(crate) fn add_removal(&mut self, bytes: usize) {
-        self.add(Self { removed_bytes: bytes as u64, ..Self::default() });
-    }
-
-    fn add(&mut self, other: Self) {
-        self.next_expiry = self.next_expiry.min(other.next_expiry);
-        self.expiring_bytes = self.expiring_bytes.saturating_add(other.expiring_bytes);
-        self.removed_bytes = self.removed_bytes.saturating_add(other.removed_bytes);
-    }
-}
-
-/// What the writer tells the thread.
+/// What the writer and the thread tell each other.
 struct Signals {
     ledger: Mutex<Ledger>,
+    removed_since_open: AtomicU64,
     disk_full: AtomicBool,
+    needs_restart: AtomicBool,
     stop: AtomicBool,
 }
 
@@ -100,7 +59,13 @@ impl Reclaimer {
         memtable_bytes: u64,
     ) -> Result<Self> {
         let ledger = Mutex::new(Ledger::UNKNOWN);
-        let signals = Arc::new(Signals { ledger, disk_full: false.into(), stop: false.into() });
+        let signals = Arc::new(Signals {
+            ledger,
+            removed_since_open: 0.into(),
+            disk_full: false.into(),
+            needs_restart: false.into(),
+            stop: false.into(),
+        });
         let worker = Worker {
             engine: Arc::clone(engine),
             signals: Arc::clone(&signals),
@@ -117,11 +82,26 @@ impl Reclaimer {
     }
 
     pub(crate) fn record(&self, committed: Ledger) {
+        self.signals.removed_since_open.fetch_add(committed.removed_bytes, Ordering::Relaxed);
         self.signals.ledger.lock().add(committed);
     }
 
     pub(crate) fn set_disk_full(&self, full: bool) {
         self.signals.disk_full.store(full, Ordering::Relaxed);
+    }
+
+    /// Whether there is waste that the engine cannot compact until it has restarted.
+    pub(crate) fn needs_restart(&self) -> bool {
+        self.signals.needs_restart.load(Ordering::Relaxed)
+    }
+
+    /// Takes up the deletes of an earlier run, or of a compaction that the restart cut short.
+    pub(crate) fn after_open(&self, engine: &Engine) {
+        self.signals.removed_since_open.store(0, Ordering::Relaxed);
+        self.signals.needs_restart.store(false, Ordering::Relaxed);
+        let removed = engine.with_db(removed_in_tables).unwrap_or(0);
+        let mut ledger = self.signals.ledger.lock();
+        ledger.removed_bytes = ledger.removed_bytes.max(removed);
     }
 
     /// Blocks until the thread has ended. Interrupt its compaction first.
@@ -143,14 +123,6 @@ struct Worker {
     last_pass: SystemTime,
     /// The earliest deadline among the expired records that the last survey left in place.
     oldest_left: Deadline,
-}
-
-/// What a reading of the whole store found.
-#[derive(Default)]
-struct Survey {
-    live: Ledger,
-    expired: Ledger,
-    bytes: u64,
 }
 
 impl Worker {
@@ -207,11 +179,19 @@ impl Worker {
             live.add(Ledger { removed_bytes, next_expiry: Deadline::NEVER, ..expired });
             self.signals.ledger.lock().add(live);
         }
-        if compact {
-            self.signals.ledger.lock().removed_bytes = 0;
-            self.engine.with_db(compact_everything)?;
+        if compact { self.compact() } else { Ok(()) }
+    }
+
+    fn compact(&self) -> Result<()> {
+        // Without further deletes, a restart would only lead to the same failure.
+        if self.signals.removed_since_open.load(Ordering::Relaxed) >= MIN_WASTE_WHEN_FULL
+            && self.engine.with_db(has_failed_in_the_background)?
+        {
+            self.signals.needs_restart.store(true, Ordering::Relaxed);
+            return Ok(());
         }
-        Ok(())
+        self.signals.ledger.lock().removed_bytes = 0;
+        self.engine.with_db(compact_everything)
     }
 
     fn survey(&self, now: SystemTime) -> Result<Survey> {
@@ -226,34 +206,10 @@ impl Worker {
     }
 }
 
-impl Survey {
-    /// Counts some records, and gives the key to go on from.
-    fn step(&mut self, db: &DB, from: &[u8], now: SystemTime) -> Result<ControlFlow<(), Vec<u8>>> {
-        let mut options = ReadOptions::default();
-        options.fill_cache(false);
-        let mut records = db.raw_iterator_opt(options);
-        records.seek(from);
-        let mut read = 0;
-        while let Some((key, stored)) = records.item() {
-            if read >= SURVEY_STEP_BYTES {
-                return Ok(ControlFlow::Continue(key.to_vec()));
-            }
-            let bytes = key.len() + stored.len();
-            let deadline = Record::decode(stored).map_or(Deadline::NEVER, |r| r.stamp.deadline());
-            let ledger = if deadline.has_passed(now) { &mut self.expired } else { &mut self.live };
-            ledger.add_record(deadline, bytes);
-            self.bytes += bytes as u64;
-            read += bytes;
-            records.next();
-        }
-        records.status().map(ControlFlow::Break).map_err(translate)
-    }
-}
-
-fn stored_bytes(db: &DB) -> Result<u64> {
-    Ok(property(db, "rocksdb.live-sst-files-size")?
-        + property(db, "rocksdb.live-blob-file-size")?
-        + property(db, "rocksdb.cur-size-all-mem-tables")?)
+/// Once a compaction has run out of space, RocksDB refuses any whose input is larger than the free
+/// space, even if all of it is waste.
+fn has_failed_in_the_background(db: &DB) -> Result<bool> {
+    Ok(property(db, "rocksdb.background-errors")? > 0)
 }
 
 fn compact_everything(db: &DB) -> Result<()> {

@@ -20,8 +20,9 @@ use crate::{
     engine::{Engine, translate},
     indexes::Indexes,
     queue::{Inbox, Message, Request},
-    reclaimer::{Ledger, Reclaimer},
+    reclaimer::Reclaimer,
     record,
+    waste::Ledger,
 };
 
 /// How often an idle writer moves the horizon and looks at the disk.
@@ -120,9 +121,13 @@ impl Writer {
     /// Leaves an answer in every request.
     fn serve(&mut self, mut group: &mut [Request]) {
         self.disk.measure();
-        self.reclaimer.set_disk_full(self.disk.is_full());
+        self.reclaimer.set_disk_full(self.disk.is_short());
         let pause = if self.disk.is_full() { RESTART_PAUSE_WHEN_FULL } else { RESTART_PAUSE };
-        if self.outage.as_ref().is_some_and(|(_, tried)| tried.elapsed() >= pause) {
+        let is_due = match &self.outage {
+            Some((_, tried)) => tried.elapsed() >= pause,
+            None => self.reclaimer.needs_restart(),
+        };
+        if is_due {
             self.restart();
         }
         // Read after the requests have arrived, so it lies within each caller's call.
@@ -265,6 +270,7 @@ impl Writer {
             (error, Instant::now())
         });
         self.indexes.after_open(&self.engine);
+        self.reclaimer.after_open(&self.engine);
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{Case, cases, child, eventually, noise, open, succeed};
 
 pub(crate) const CASES: &[Case] = cases![
     a_store_that_fills_its_disk_can_be_emptied_and_used_again,
+    space_comes_back_after_a_compaction_has_run_out_of_it,
+    space_comes_back_from_the_deletes_of_an_earlier_run,
     a_disk_filled_by_another_program_still_takes_deletes_and_releases,
     a_disk_with_no_byte_left_is_read_and_loses_nothing,
 ];
@@ -78,13 +80,12 @@ async fn behaves_as_full(bag: &Bag, lock: Lock, count: u64) -> Result<()> {
     Ok(())
 }
 
-async fn a_store_that_fills_its_disk_can_be_emptied_and_used_again(disk: &Path) -> Result<()> {
-    let bag = open(&config(disk)).await?;
-    let lock = hold_a_lock(&bag).await?;
+/// Gives the number of values that fit.
+async fn fill(bag: &Bag) -> Result<u64> {
     let (mut count, mut refusals) = (0, 0);
     // Room comes back when a flush or a compaction ends, so one refusal is not yet the end.
     while refusals < 10 {
-        if set(&bag, count).await.is_ok() {
+        if set(bag, count).await.is_ok() {
             (count, refusals) = (count + 1, 0);
         } else {
             refusals += 1;
@@ -93,16 +94,47 @@ async fn a_store_that_fills_its_disk_can_be_emptied_and_used_again(disk: &Path) 
     }
     println!("{} MiB of values fit a disk of 64 MiB", (count * VALUE_LEN as u64) >> 20);
     ensure!(count > 1024);
+    Ok(count)
+}
+
+async fn takes_half_as_many_again(bag: &Bag, count: u64) -> Result<()> {
+    for number in 0..count / 2 {
+        eventually("the space is back", async || set(bag, number).await.is_ok()).await?;
+    }
+    all_read_back(bag, 0..count / 2).await
+}
+
+async fn a_store_that_fills_its_disk_can_be_emptied_and_used_again(disk: &Path) -> Result<()> {
+    let bag = open(&config(disk)).await?;
+    let lock = hold_a_lock(&bag).await?;
+    let count = fill(&bag).await?;
     behaves_as_full(&bag, lock, count).await?;
 
     bag.close().await?;
     let bag = open(&config(disk)).await?;
     all_read_back(&bag, 2..count).await?;
     bag.clear().await?;
-    for number in 0..count / 2 {
-        eventually("the space is back", async || set(&bag, number).await.is_ok()).await?;
+    takes_half_as_many_again(&bag, count).await
+}
+
+/// Deletes in every table make a compaction rewrite them all, which the disk has no room for.
+async fn space_comes_back_after_a_compaction_has_run_out_of_it(disk: &Path) -> Result<()> {
+    let bag = open(&config(disk)).await?;
+    let count = fill(&bag).await?;
+    for number in (0..count).step_by(11) {
+        ensure!(bag.delete(number.to_string()).await?);
     }
-    all_read_back(&bag, 0..count / 2).await
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    bag.clear().await?;
+    takes_half_as_many_again(&bag, count).await
+}
+
+async fn space_comes_back_from_the_deletes_of_an_earlier_run(disk: &Path) -> Result<()> {
+    let bag = open(&config(disk)).await?;
+    let count = fill(&bag).await?;
+    bag.clear().await?;
+    bag.close().await?;
+    takes_half_as_many_again(&open(&config(disk)).await?, count).await
 }
 
 async fn a_disk_filled_by_another_program_still_takes_deletes_and_releases(
