@@ -133,7 +133,7 @@ impl Node {
         let items = dht.retrieve(&reports()).into_vec().await?;
         let values: Vec<_> = items.iter().map(|item| item.value().to_vec()).collect();
         assert_eq!(values, Vec::from_iter(kept().map(|round| vec![round; 100])));
-        assert_eq!((dht.usage().items(), dht.usage().corrupt()), (usize::from(KEPT), 0));
+        assert_eq!((dht.stats().items(), dht.stats().corrupt()), (usize::from(KEPT), 0));
         Ok(())
     }
 

@@ -110,13 +110,14 @@ fn ycsb(ours: &Ours, share_of_reads: f64, update: Update) -> Result<Contender> {
 
 pub async fn at_ten_times_the_keys(backend: Backend, plan: Plan) -> Result<Vec<Comparison>> {
     let (mut large, small) = (backend.filled(10 * KEYS).await?, backend.filled(KEYS).await?);
-    let (gets, sets) = (format!("{backend} get"), format!("{backend} set"));
     let (small_get, mut comparisons) = (small.get(small.load), Vec::new());
     if backend == Backend::Rocksdb {
-        let name = "rocksdb get, in the same memory";
-        comparisons.push(plan.compare(name, None, &large.get(large.load), &small_get).await?);
+        let name = "rocksdb get, with ten times the memory";
         large.reopen("&memory=640MiB").await?;
+        comparisons.push(plan.compare(name, None, &large.get(large.load), &small_get).await?);
+        large.reopen("").await?;
     }
+    let (gets, sets) = (format!("{backend} get"), format!("{backend} set"));
     comparisons.push(plan.compare(&gets, None, &large.get(large.load), &small_get).await?);
     comparisons
         .push(plan.compare(&sets, None, &large.set(large.load), &small.set(small.load)).await?);

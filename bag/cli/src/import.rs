@@ -88,7 +88,7 @@ impl Import {
         let mut text = format!("{verb} {}", counted(report.imported(), "key"));
         let mut object = Object::new().with("imported", report.imported());
         for (count, name, fate) in [
-            (report.existing(), "kept", "gave way to what the store holds"),
+            (report.kept(), "kept", "gave way to what the store holds"),
             (report.expired(), "expired", "had expired"),
             (report.other_types(), "other_types", "had another type"),
             (report.refused(), "refused", "did not fit"),
@@ -107,7 +107,7 @@ impl Import {
 
 fn seen(report: &ImportReport) -> u64 {
     let left_out = report.expired() + report.other_types() + report.refused();
-    report.imported() + report.existing() + left_out
+    report.imported() + report.kept() + left_out
 }
 
 /// The pattern for the keys that start with `prefix`, whatever characters it has.

@@ -39,4 +39,4 @@ pub use item::Item;
 pub use name::{InstanceId, ItemName, MAX_NAMESPACE_LEN, MAX_RESOURCE_ID_LEN, Resource};
 pub use provider::{Provider, ProviderConfig, Traffic};
 pub use routing::NodeId;
-pub use storage::{Items, Lagged, NewData, StorageConfig, StorageManager, StorageUsage, Stored};
+pub use storage::{Items, Lagged, NewData, StorageConfig, StorageManager, StorageStats, Stored};

@@ -80,7 +80,7 @@ impl Ban {
     }
 
     /// The first moment at which the ban no longer holds.
-    pub fn until(&self) -> SystemTime {
+    pub fn expires_at(&self) -> SystemTime {
         self.until.to_time()
     }
 }

@@ -10,5 +10,5 @@ mod routing;
 
 /// The version of libp2p whose types are in this crate's signatures.
 pub use libp2p;
-pub use records::{Health, PersistentStore, RecordStoreConfig, StoreHandle};
+pub use records::{Health, PersistentStore, PersistentStoreConfig, StoreHandle};
 pub use routing::{Libp2pRouting, RoutingConfig};

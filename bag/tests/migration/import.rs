@@ -61,7 +61,7 @@ mod cases {
     }
 
     fn counts(report: &ImportReport) -> [u64; 4] {
-        [report.imported(), report.existing(), report.other_types(), report.refused()]
+        [report.imported(), report.kept(), report.other_types(), report.refused()]
     }
 
     pub(super) async fn strings_come_with_their_ttls_and_the_rest_is_reported() -> Result<()> {

@@ -65,7 +65,7 @@ impl StorageConfig {
     /// Becomes the only writer of `bag`'s namespace, and indexes the items that it holds.
     ///
     /// Items that are over a lowered quota stay until they expire. Corrupt records are
-    /// [counted](super::StorageUsage::corrupt) and left alone.
+    /// [counted](super::StorageStats::corrupt) and left alone.
     ///
     /// It fails as [`LockTimeout`](ErrorKind::LockTimeout) if another writer outlasts the claim's
     /// wait, and as [`InvalidConfig`](ErrorKind::InvalidConfig) if the bag cannot honour a quota.

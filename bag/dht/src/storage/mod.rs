@@ -72,14 +72,14 @@ pub enum Stored {
 
 /// What counts against a [`StorageManager`]'s quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StorageUsage {
+pub struct StorageStats {
     items: usize,
     bytes: u64,
     in_doubt: usize,
     corrupt: u64,
 }
 
-impl StorageUsage {
+impl StorageStats {
     /// The live items, with those [in doubt](Self::in_doubt) and those that the store evicted.
     pub fn items(&self) -> usize {
         self.items
@@ -206,9 +206,9 @@ impl StorageManager {
     }
 
     /// What counts against the quota now. It does no I/O.
-    pub fn usage(&self) -> StorageUsage {
+    pub fn stats(&self) -> StorageStats {
         let index = self.shelf.index();
-        StorageUsage {
+        StorageStats {
             items: index.len(),
             bytes: index.bytes(),
             in_doubt: index.doubts.len(),

@@ -89,14 +89,14 @@ async fn names(place: Place) -> Result<()> {
 async fn lifetimes(place: Place) -> Result<()> {
     let (storage, host) = (open(&place).await?, Resource::new("reports", "host")?);
     storage.store(&host.instance(1), "lasting", HOUR).await?;
-    let alone = storage.usage();
+    let alone = storage.stats();
     storage.store(&host.instance(2), "brief", MOMENT).await?;
     storage.store(&host.instance(3), "cut short", HOUR).await?;
     assert!(storage.renew(&host.instance(3), MOMENT).await?);
     tokio::time::sleep(MOMENT * 2).await;
 
     assert_eq!(values(storage.retrieve(&host)).await?, ["lasting"]);
-    assert_eq!(storage.usage(), alone);
+    assert_eq!(storage.stats(), alone);
     assert!(!storage.renew(&host.instance(2), HOUR).await?);
     assert_eq!(values(storage.lscan("reports")).await?, ["lasting"]);
     assert_eq!(storage.store(&host.instance(2), "brief", HOUR).await?, Stored::Arrived);
@@ -155,7 +155,7 @@ async fn quotas(place: Place) -> Result<()> {
     storage.store(&r.instance(2), "ABCDEFGHIJ", HOUR).await?;
     assert!(storage.remove(&r.instance(1)).await?);
     storage.store(&r.instance(3), "0123456789", HOUR).await?;
-    assert_eq!(storage.usage().bytes(), 2 * CHARGE);
+    assert_eq!(storage.stats().bytes(), 2 * CHARGE);
     Ok(storage.close().await?)
 }
 
@@ -168,7 +168,7 @@ async fn racing(place: Place) -> Result<()> {
     let outcomes = future::try_join_all(writers).await?;
     assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 15);
     assert_eq!(storage.lscan("n").into_vec().await?.len(), 5);
-    assert_eq!(storage.usage().bytes(), 5 * CHARGE);
+    assert_eq!(storage.stats().bytes(), 5 * CHARGE);
     Ok(storage.close().await?)
 }
 
@@ -177,12 +177,12 @@ async fn restart(place: Place) -> Result<()> {
     for n in 0..12 {
         storage.store(&ItemName::new("n", [n % 5], u64::from(n))?, [n; 10], HOUR).await?;
     }
-    let (items, usage) = (storage.lscan("n").into_vec().await?, storage.usage());
+    let (items, stats) = (storage.lscan("n").into_vec().await?, storage.stats());
     storage.close().await?;
     place.restart().await?;
 
     let storage = StorageConfig::new().with_max_bytes(CHARGE).open(place.bag("dht")?).await?;
-    assert_eq!((&storage.lscan("n").into_vec().await?, storage.usage()), (&items, usage));
+    assert_eq!((&storage.lscan("n").into_vec().await?, storage.stats()), (&items, stats));
     assert_eq!(storage.store(items[0].name(), items[0].value(), HOUR).await?, Stored::Renewed);
     let refused = storage.store(&ItemName::new("n", "new", 0)?, "", HOUR).await;
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::Full);
@@ -198,12 +198,12 @@ async fn lost_reply(place: Place) -> Result<()> {
     assert_eq!(lost.kind(), ErrorKind::Indeterminate);
     faulty.heal();
 
-    assert_eq!((storage.usage().bytes(), storage.usage().in_doubt()), (CHARGE, 1));
+    assert_eq!((storage.stats().bytes(), storage.stats().in_doubt()), (CHARGE, 1));
     assert_eq!(values(storage.lscan("n")).await?, ["0123456789"]);
     // Nobody has heard of the item yet, so the repeat is its arrival.
     assert_eq!(storage.store(&name, "0123456789", HOUR).await?, Stored::Arrived);
     assert_eq!(storage.store(&name, "0123456789", HOUR).await?, Stored::Renewed);
-    assert_eq!(storage.usage().bytes(), CHARGE);
+    assert_eq!(storage.stats().bytes(), CHARGE);
     Ok(storage.close().await?)
 }
 
@@ -215,7 +215,7 @@ async fn format_1(place: Place) -> Result<()> {
         bag.group(&fields[0])?.set(&fields[1], &fields[2], HOUR).await?;
     }
     let storage = open(&place).await?;
-    assert_eq!((storage.usage().items(), storage.usage().corrupt()), (4, 0));
+    assert_eq!((storage.stats().items(), storage.stats().corrupt()), (4, 0));
     let expected: [(&str, &[u8], u64, &[u8]); 4] = [
         ("hosts", b"192.0.2.7", 0, b"mail"),
         ("hosts", b"192.0.2.7", 258, b""),
@@ -239,7 +239,7 @@ async fn corrupt(place: Place) -> Result<()> {
     bag.group("foreign")?.set("member", "value", HOUR).await?;
 
     let storage = open(&place).await?;
-    assert_eq!((storage.usage().items(), storage.usage().corrupt()), (0, 5));
+    assert_eq!((storage.stats().items(), storage.stats().corrupt()), (0, 5));
     storage.store(&r.instance(4), "good", HOUR).await?;
     let read: Vec<_> = storage.retrieve(&r).map(|it| it.err().map(|e| e.kind())).collect().await;
     let corrupt = Some(ErrorKind::Corrupt);

@@ -49,7 +49,7 @@ impl Rig {
     }
 
     fn charged(&self) -> (usize, u64) {
-        (self.storage.usage().items(), self.storage.usage().bytes())
+        (self.storage.stats().items(), self.storage.stats().bytes())
     }
 }
 
@@ -84,7 +84,7 @@ async fn the_index_covers_the_store_under_any_faults_and_then_equals_it() {
         }
         rig.let_doubts_settle().await;
         assert_eq!(rig.charged(), rig.truth().await, "seed {seed}");
-        assert_eq!(rig.storage.usage().in_doubt(), 0);
+        assert_eq!(rig.storage.stats().in_doubt(), 0);
     }
 }
 
@@ -92,13 +92,13 @@ async fn the_index_covers_the_store_under_any_faults_and_then_equals_it() {
 async fn a_write_that_certainly_failed_is_refunded_at_once() {
     let rig = Rig::new(StorageConfig::new()).await;
     rig.storage.store(&name(0), "old", MINUTE).await.unwrap();
-    let before = rig.storage.usage();
+    let before = rig.storage.stats();
     rig.fail_writes(Some(Fault::UNAVAILABLE));
     rig.storage.store(&name(0), "much longer", HOUR).await.unwrap_err();
     rig.storage.store(&name(1), "new", HOUR).await.unwrap_err();
     rig.storage.renew(&name(0), HOUR).await.unwrap_err();
     rig.storage.remove(&name(0)).await.unwrap_err();
-    assert_eq!(rig.storage.usage(), before);
+    assert_eq!(rig.storage.stats(), before);
     rig.clock.advance(MINUTE);
     assert_eq!(rig.charged(), (0, 0));
 }
@@ -111,14 +111,14 @@ async fn a_dropped_write_is_announced_if_it_landed_and_refunded_if_not() {
         rig.fail_writes(Some(fault));
         timeout(MINUTE, rig.storage.store(&name(n), "value", HOUR)).await.unwrap_err();
     }
-    assert_eq!((rig.charged().0, rig.storage.usage().in_doubt()), (2, 2));
+    assert_eq!((rig.charged().0, rig.storage.stats().in_doubt()), (2, 2));
 
     rig.faulty.fail_all(Fault::UNAVAILABLE);
     rig.let_doubts_settle().await;
-    assert_eq!(rig.storage.usage().in_doubt(), 2);
+    assert_eq!(rig.storage.stats().in_doubt(), 2);
     rig.faulty.heal();
     rig.let_doubts_settle().await;
-    assert_eq!((rig.charged().0, rig.storage.usage().in_doubt()), (1, 0));
+    assert_eq!((rig.charged().0, rig.storage.stats().in_doubt()), (1, 0));
     assert_eq!(arrivals.next().await.unwrap().unwrap().name(), &name(1));
     assert_eq!(arrivals.next().now_or_never(), None);
 }

@@ -17,7 +17,7 @@ pub struct DispenserConfig {
     pub(super) lookup_timeout: Duration,
     pub(super) lookup_backoff: Backoff,
     pub(super) refresh: Duration,
-    pub(super) patience: usize,
+    pub(super) max_fruitless_candidates: usize,
     pub(super) seed: Option<u64>,
 }
 
@@ -39,7 +39,7 @@ impl DispenserConfig {
                 longest: Duration::from_secs(60),
             },
             refresh: Duration::from_secs(15 * 60),
-            patience: 256,
+            max_fruitless_candidates: 256,
             seed: None,
         }
     }
@@ -72,8 +72,8 @@ impl DispenserConfig {
 
     /// Sets after how many candidates in a row without a connection the lookups back off, since
     /// more of them evidently do not help: 256 by default.
-    pub fn with_patience(self, patience: usize) -> Self {
-        Self { patience, ..self }
+    pub fn with_max_fruitless_candidates(self, max_fruitless_candidates: usize) -> Self {
+        Self { max_fruitless_candidates, ..self }
     }
 
     /// Makes targets and choices repeatable, for a simulation. On a real network that would let
@@ -99,9 +99,10 @@ impl DispenserConfig {
     }
 
     fn check(&self) -> Result<()> {
-        if [self.buffer, self.lookup_size, self.patience].contains(&0) {
-            return Err(ErrorKind::InvalidConfig
-                .because("the buffer, the lookup size and the patience must not be zero"));
+        if [self.buffer, self.lookup_size, self.max_fruitless_candidates].contains(&0) {
+            return Err(ErrorKind::InvalidConfig.because(
+                "the buffer, the lookup size and the fruitless candidates must not be zero",
+            ));
         }
         check_duration("the lookup timeout", self.lookup_timeout)?;
         check_duration("the refresh interval", self.refresh)?;

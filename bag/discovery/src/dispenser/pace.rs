@@ -16,7 +16,7 @@ pub(super) struct Pace {
     barren: u32,
     /// Candidates given out since the last connection.
     unconnected: usize,
-    /// Lookups since `unconnected` passed the patience.
+    /// Lookups since `unconnected` reached its limit.
     futile: u32,
 }
 
@@ -43,7 +43,7 @@ impl Pace {
     pub(super) fn looked_up(&mut self, new_candidates: usize) {
         self.is_short = false;
         self.barren = if new_candidates == 0 { self.barren.saturating_add(1) } else { 0 };
-        if self.unconnected >= self.config.patience {
+        if self.unconnected >= self.config.max_fruitless_candidates {
             self.futile = self.futile.saturating_add(1);
         }
     }

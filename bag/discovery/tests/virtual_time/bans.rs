@@ -32,7 +32,7 @@ async fn two_bans_give_the_later_end_and_the_graver_reason() -> Result<()> {
             cache.ban_for(id(1), reason, length).await?;
         }
         let ban = cache.ban_on(id(1)).unwrap();
-        assert_eq!((ban.reason(), ban.until()), (Misbehaviour, start_of_time() + DAY));
+        assert_eq!((ban.reason(), ban.expires_at()), (Misbehaviour, start_of_time() + DAY));
     }
     Ok(())
 }

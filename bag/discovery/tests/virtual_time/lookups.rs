@@ -122,7 +122,7 @@ async fn a_lookup_that_hangs_is_given_up() -> Result<()> {
 #[tokio::test(start_paused = true)]
 async fn lookups_back_off_while_no_candidate_connects() -> Result<()> {
     let (source, start) = (Source::endless(), Instant::now());
-    let impatient = DispenserConfig::new().with_patience(32);
+    let impatient = DispenserConfig::new().with_max_fruitless_candidates(32);
     let cache = open(config().with_dial_backoff(DAY, DAY)).await;
     let dispenser = impatient.start(&cache, source.clone())?;
     while start.elapsed() < 5 * MINUTE {

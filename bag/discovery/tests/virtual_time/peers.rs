@@ -143,7 +143,7 @@ async fn format_1_gives_every_time_and_count() -> Result<()> {
         [(now, None, 0, None), (now - SECOND, Some(now - 2 * SECOND), 2, Some(now + MINUTE))]
     );
     assert_eq!(
-        cache.bans().iter().map(|ban| (ban.reason(), ban.until())).collect::<Vec<_>>(),
+        cache.bans().iter().map(|ban| (ban.reason(), ban.expires_at())).collect::<Vec<_>>(),
         [
             (BanReason::TooManyPeers, now + SECOND),
             (BanReason::Misbehaviour, now + 2 * SECOND),

@@ -6,24 +6,24 @@ use super::{PersistentStore, format};
 /// The settings of a [`PersistentStore`]. Its limits mean what those of kad's `MemoryStore` do.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct RecordStoreConfig {
+pub struct PersistentStoreConfig {
     pub(super) limits: MemoryStoreConfig,
     pub(super) claim_options: LockOptions,
 }
 
-impl Default for RecordStoreConfig {
+impl Default for PersistentStoreConfig {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl From<MemoryStoreConfig> for RecordStoreConfig {
+impl From<MemoryStoreConfig> for PersistentStoreConfig {
     fn from(limits: MemoryStoreConfig) -> Self {
         Self { limits, claim_options: LockOptions::for_claim() }
     }
 }
 
-impl RecordStoreConfig {
+impl PersistentStoreConfig {
     /// kad's defaults: 1,024 records of under 65 KiB, and 1,024 keys with 20 providers each.
     pub fn new() -> Self {
         MemoryStoreConfig::default().into()

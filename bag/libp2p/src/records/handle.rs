@@ -54,7 +54,7 @@ impl StoreHandle {
     /// It closes even if the flush fails. To outwait an outage, [`flush`](Self::flush) first.
     pub async fn close(&self) -> Result<()> {
         match self.order(Order::Close).await {
-            Err(error) if error.kind() == ErrorKind::Closed && self.pending() == 0 => Ok(()),
+            Err(error) if error.kind() == ErrorKind::Closed && self.unwritten() == 0 => Ok(()),
             outcome => outcome,
         }
     }
@@ -78,7 +78,7 @@ impl StoreHandle {
     }
 
     /// How many records have a change that is not in the bag yet.
-    pub fn pending(&self) -> usize {
+    pub fn unwritten(&self) -> usize {
         self.journal.lock().len()
     }
 
@@ -107,7 +107,7 @@ impl fmt::Debug for StoreHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StoreHandle")
             .field("health", &self.health())
-            .field("pending", &self.pending())
+            .field("unwritten", &self.unwritten())
             .finish_non_exhaustive()
     }
 }

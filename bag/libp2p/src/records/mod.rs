@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use config::RecordStoreConfig;
+pub use config::PersistentStoreConfig;
 use format::{Decoded, MAX_LABEL_LEN, Name};
 use futures::StreamExt;
 pub use handle::{Health, StoreHandle};
@@ -43,12 +43,12 @@ const LONGEST_LIFE: Duration = MAX_TTL.saturating_sub(Duration::from_secs(24 * 6
 /// last [`flush`](StoreHandle::flush) at most.
 ///
 /// ```
-/// use kvbag_libp2p::RecordStoreConfig;
+/// use kvbag_libp2p::PersistentStoreConfig;
 /// use libp2p::{PeerId, kad::{self, store::RecordStore}};
 ///
 /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
 /// let (bag, id) = (kvbag::open("memory://").await?.namespace("kad")?, PeerId::random());
-/// let store = RecordStoreConfig::new().open(bag.clone(), id).await?;
+/// let store = PersistentStoreConfig::new().open(bag.clone(), id).await?;
 /// let handle = store.handle();
 /// let mut kad = kad::Behaviour::new(id, store);
 ///
@@ -56,7 +56,7 @@ const LONGEST_LIFE: Duration = MAX_TTL.saturating_sub(Duration::from_secs(24 * 6
 /// kad.put_record(kad::Record::new(key.clone(), b"hello".to_vec()), kad::Quorum::One)?;
 /// handle.close().await?;
 ///
-/// let reopened = RecordStoreConfig::new().open(bag, id).await?;
+/// let reopened = PersistentStoreConfig::new().open(bag, id).await?;
 /// assert_eq!(reopened.get(&key).unwrap().value, b"hello");
 /// # Ok(()) }
 /// ```
@@ -69,8 +69,8 @@ pub struct PersistentStore {
 }
 
 impl PersistentStore {
-    async fn open(bag: Bag, local_id: PeerId, config: RecordStoreConfig) -> Result<Self> {
-        let RecordStoreConfig { limits, claim_options } = config;
+    async fn open(bag: Bag, local_id: PeerId, config: PersistentStoreConfig) -> Result<Self> {
+        let PersistentStoreConfig { limits, claim_options } = config;
         let (group, claim) = (bag.group(format::GROUP)?, bag.claim(claim_options).await?);
         let (requests, inbox) = mpsc::channel(1);
         let (reporter, health) = watch::channel(Health::Saving);

@@ -27,7 +27,7 @@ impl RoutingConfig {
 
     /// Adds a node to join through, such as `/ip4/192.0.2.1/tcp/4001/p2p/12D3KooW…`. Joining
     /// fails unless one seed answers. A node ignores itself among its seeds.
-    pub fn with_seed(mut self, address: Multiaddr) -> Self {
+    pub fn with_bootstrap(mut self, address: Multiaddr) -> Self {
         self.seeds.push(address);
         self
     }

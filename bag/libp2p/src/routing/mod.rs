@@ -42,7 +42,7 @@ use tokio_util::task::AbortOnDropHandle;
 /// for _ in 0..3 {
 ///     let mut config = RoutingConfig::new(Keypair::generate_ed25519());
 ///     if let Some(seed) = seed {
-///         config = config.with_seed(seed);
+///         config = config.with_bootstrap(seed);
 ///     }
 ///     let routing = config.listen("/ip4/127.0.0.1/tcp/0".parse()?).await?;
 ///     seed = Some(routing.address().clone());
@@ -106,7 +106,7 @@ impl Libp2pRouting {
         Ok(Self(Arc::new(Shared { id, address, config, neighbours: Arc::default(), stage })))
     }
 
-    /// What other nodes can take as a [seed](RoutingConfig::with_seed): the first advertised
+    /// What other nodes can take as a [seed](RoutingConfig::with_bootstrap): the first advertised
     /// address, or else the first that was bound.
     pub fn address(&self) -> &Multiaddr {
         &self.0.address

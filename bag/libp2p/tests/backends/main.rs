@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use kvbag::{Bytes, Ttl};
 use kvbag_dht::{ItemName, Provider, ProviderConfig, StorageConfig};
-use kvbag_libp2p::{PersistentStore, RecordStoreConfig, RoutingConfig};
+use kvbag_libp2p::{PersistentStore, PersistentStoreConfig, RoutingConfig};
 use kvbag_testbed::{Matrix, Place};
 use libp2p::{
     Multiaddr, PeerId,
@@ -38,7 +38,7 @@ fn key(name: &str) -> RecordKey {
 }
 
 async fn open(place: &Place) -> Result<PersistentStore> {
-    Ok(RecordStoreConfig::new().open(place.bag("kad")?, peer("peer")).await?)
+    Ok(PersistentStoreConfig::new().open(place.bag("kad")?, peer("peer")).await?)
 }
 
 async fn restart(place: &Place, store: PersistentStore) -> Result<PersistentStore> {
@@ -136,7 +136,7 @@ async fn node_restart(place: Place) -> Result<()> {
     let storage = StorageConfig::new().open(kvbag::open("memory://").await?).await?;
     let founder = config.clone().join(storage, founder).await?;
     let start = async || -> Result<(Provider, _)> {
-        let routing = RoutingConfig::new(keypair(2)).with_seed(seed.clone());
+        let routing = RoutingConfig::new(keypair(2)).with_bootstrap(seed.clone());
         let storage = StorageConfig::new().open(place.bag("dht")?).await?;
         let routing = routing.listen(on.parse()?).await?;
         Ok((config.clone().join(storage.clone(), routing).await?, storage))

@@ -109,7 +109,7 @@ impl Cluster {
     pub(crate) async fn start(&mut self, number: u8) {
         let mut config = RoutingConfig::new(keypair(number)).with_heartbeat(self.heartbeat);
         if let Some(seed) = self.members.last() {
-            config = config.with_seed(seed.routing.address().clone());
+            config = config.with_bootstrap(seed.routing.address().clone());
         }
         let listening = config.listen(self.ports[usize::from(number)].address());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();

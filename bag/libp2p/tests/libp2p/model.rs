@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use kvbag::{Bag, testing::*};
-use kvbag_libp2p::RecordStoreConfig;
+use kvbag_libp2p::PersistentStoreConfig;
 use libp2p::{
     Multiaddr,
     kad::{store::*, *},
@@ -102,7 +102,7 @@ fn answers(store: &impl RecordStore, start: Instant) -> Vec<Vec<String>> {
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn compare(steps: Vec<Step>) {
     let faulty = Faulty::new(kvbag::open_store("memory://").await.unwrap());
-    let open = || RecordStoreConfig::from(LIMITS).open(Bag::new(faulty.clone()), peer(0));
+    let open = || PersistentStoreConfig::from(LIMITS).open(Bag::new(faulty.clone()), peer(0));
     let (mut store, start) = (open().await.unwrap(), Instant::now());
     let mut model = MemoryStore::with_config(peer(0), LIMITS);
     for step in steps.into_iter().chain([Step::Restart]) {

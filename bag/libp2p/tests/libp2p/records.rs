@@ -30,7 +30,7 @@ async fn faulty() -> (Bag, Faulty) {
 }
 
 async fn open(bag: &Bag, max_records: usize) -> PersistentStore {
-    let config = RecordStoreConfig::new().with_max_records(max_records);
+    let config = PersistentStoreConfig::new().with_max_records(max_records);
     config.with_max_provided_keys(1).open(bag.clone(), peer(0)).await.unwrap()
 }
 
@@ -63,13 +63,13 @@ async fn an_outage_under_a_flood_is_reported_bounded_and_loses_no_remove() {
             store.remove(&passing.key);
         }
         store.put(record(7, "new")).unwrap();
-        assert_eq!((handle.pending(), values(&store)), (100, vec!["new".to_owned()]));
+        assert_eq!((handle.unwritten(), values(&store)), (100, vec!["new".to_owned()]));
         assert!(matches!(health.next().await, Some(Health::Failing(_))));
         handle.flush().await.unwrap_err();
 
         faulty.heal();
         while !matches!(health.next().await.unwrap(), Health::Saving) {}
-        assert_eq!(handle.pending(), 0);
+        assert_eq!(handle.unwritten(), 0);
         handle.close().await.unwrap();
         assert!(matches!(health.collect::<Vec<_>>().await[..], [Health::Stopped(_)]));
         assert_eq!(values(&open(&bag, 100).await), ["new"]);
@@ -131,10 +131,11 @@ async fn a_dropped_store_is_saved_and_a_lowered_limit_loses_nothing() {
 async fn a_namespace_has_one_writer_and_a_closed_one_saves_nothing() {
     let (bag, _) = faulty().await;
     let mut first = open(&bag, 1).await;
-    let second = RecordStoreConfig::new().open(bag.clone(), peer(0)).await;
+    let second = PersistentStoreConfig::new().open(bag.clone(), peer(0)).await;
     assert_eq!(second.unwrap_err().kind(), ErrorKind::LockTimeout);
     let at_once = LockOptions::for_claim().with_wait(Duration::ZERO);
-    let impatient = RecordStoreConfig::new().with_claim_options(at_once).open(bag.clone(), peer(0));
+    let impatient =
+        PersistentStoreConfig::new().with_claim_options(at_once).open(bag.clone(), peer(0));
     let refused = tokio::time::timeout(Duration::from_secs(1), impatient).await.unwrap();
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::LockTimeout);
     first.handle().close().await.unwrap();
@@ -159,7 +160,7 @@ async fn a_close_that_cannot_save_says_so_and_gives_the_namespace_up() {
 
 #[tokio::test(start_paused = true)]
 async fn what_the_bag_could_not_hold_is_refused_at_once() {
-    let ((bag, _), config) = (faulty().await, RecordStoreConfig::new());
+    let ((bag, _), config) = (faulty().await, PersistentStoreConfig::new());
     for (config, bag) in [
         (config.clone().with_max_value_bytes(usize::MAX), bag.clone()),
         (config.clone().with_max_providers_per_key(0), bag.clone()),

@@ -109,7 +109,8 @@ async fn a_frozen_node_is_evicted_and_catches_up_when_it_thaws() {
 async fn a_dropped_provider_is_evicted_though_its_routing_is_kept() {
     let (cluster, port) = (Cluster::new(1).await, Port::reserve());
     let seed = cluster.members[0].routing.address().clone();
-    let kept = RoutingConfig::new(keypair(1)).with_seed(seed).listen(port.address()).await.unwrap();
+    let kept =
+        RoutingConfig::new(keypair(1)).with_bootstrap(seed).listen(port.address()).await.unwrap();
     let provider = ProviderConfig::new().join(storage().await, kept.clone()).await.unwrap();
     assert!(cluster.all_know(1));
     drop(provider);
@@ -148,12 +149,12 @@ async fn the_largest_message_passes_and_a_larger_or_malformed_one_does_not() {
 async fn a_join_fails_unless_a_seed_answers() {
     let (cluster, own, vacant) = (Cluster::new(1).await, Port::reserve(), Port::reserve());
     let dead = vacant.address().with_p2p(keypair(9).public().to_peer_id()).unwrap();
-    let config = RoutingConfig::new(keypair(1)).with_seed(dead);
+    let config = RoutingConfig::new(keypair(1)).with_bootstrap(dead);
     let routing = config.clone().listen(own.address()).await.unwrap();
     let alone = ProviderConfig::new().join(storage().await, routing).await;
     assert_eq!(alone.unwrap_err().kind(), ErrorKind::Unavailable);
 
-    let config = config.with_seed(cluster.members[0].routing.address().clone());
+    let config = config.with_bootstrap(cluster.members[0].routing.address().clone());
     let routing = config.listen(own.address()).await.unwrap();
     let node = ProviderConfig::new().join(storage().await, routing).await.unwrap();
     assert_eq!(node.put(&name(0), "", HOUR).await.unwrap(), 2);
@@ -164,14 +165,14 @@ async fn settings_that_cannot_work_are_refused() {
     let (config, port) = (RoutingConfig::new(keypair(0)), Port::reserve());
     let crowded = (0..9).fold(config.clone(), |it, _| it.with_advertised_address(port.address()));
     let seed = |address: &str| format!("{address}/p2p/{}", keypair(1).public().to_peer_id());
-    let seeded = |address| config.clone().with_seed(seed(address).parse().unwrap());
+    let seeded = |address| config.clone().with_bootstrap(seed(address).parse().unwrap());
     let advertising = |it: &str| config.clone().with_advertised_address(it.parse().unwrap());
     for (config, on) in [
         (seeded("/dns4/localhost/tcp/4001"), port.address()),
         (seeded("/ip4/127.0.0.1/udp/4001/quic-v1"), port.address()),
         (advertising("/ip4/0.0.0.0/tcp/4001"), port.address()),
         (advertising("/ip4/127.0.0.1/tcp/0"), port.address()),
-        (config.clone().with_seed(port.address()), port.address()),
+        (config.clone().with_bootstrap(port.address()), port.address()),
         (config.clone().with_heartbeat(Duration::ZERO), port.address()),
         (crowded, port.address()),
         (config.clone(), "/ip4/127.0.0.1/udp/0".parse().unwrap()),

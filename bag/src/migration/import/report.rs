@@ -22,7 +22,7 @@ pub(super) enum Fate {
 pub struct ImportReport {
     imported: u64,
     bytes: u64,
-    existing: u64,
+    kept: u64,
     expired: u64,
     other_types: u64,
     refused: u64,
@@ -42,8 +42,8 @@ impl ImportReport {
     }
 
     /// The keys that the bag already had, and that were left as they were.
-    pub fn existing(&self) -> u64 {
-        self.existing
+    pub fn kept(&self) -> u64 {
+        self.kept
     }
 
     /// The keys that expired on the way.
@@ -77,7 +77,7 @@ impl ImportReport {
                 self.bytes += *bytes as u64;
                 (&mut self.imported, None)
             }
-            Fate::Existing => (&mut self.existing, None),
+            Fate::Existing => (&mut self.kept, None),
             Fate::Expired => (&mut self.expired, None),
             Fate::OtherType => (&mut self.other_types, Some("it is not a string")),
             Fate::Refused(reason) => (&mut self.refused, Some(reason.as_str())),

@@ -99,7 +99,7 @@ async fn queries_from_every_node_at_once_keep_apart() {
 #[tokio::test(start_paused = true)]
 async fn temporary_namespaces_expire_by_themselves_and_so_do_rows() {
     let cluster = Cluster::new(5, 3).await;
-    let items = || cluster.stores.iter().map(|(it, _)| it.usage().items()).sum::<usize>();
+    let items = || cluster.stores.iter().map(|(it, _)| it.stats().items()).sum::<usize>();
     let (all, plan) = (cluster.fill_distinct().await, whole_join(Strategy::SymmetricHash));
     assert_eq!((items(), cluster.rows(&plan).await, items()), (360, all, 720));
     cluster.clock.advance(MINUTE + MINUTE / 60);

@@ -63,7 +63,7 @@ async fn start() -> Result<(Vec<Engine>, Vec<Libp2pRouting>)> {
         // All the nodes share this machine, and a busy one is not a dead one.
         let mut config = RoutingConfig::new(Keypair::generate_ed25519()).with_heartbeat(TIMEOUT);
         if let Some(founder) = routings.first() {
-            config = config.with_seed(founder.address().clone());
+            config = config.with_bootstrap(founder.address().clone());
         }
         let routing = config.listen("/ip4/127.0.0.1/tcp/0".parse()?).await?;
         let storage = StorageConfig::new().open(kvbag::open("memory://").await?).await?;
