@@ -52,6 +52,11 @@ pub struct Comparison {
 }
 
 impl Plan {
+    /// For a server, which shares the cores: its rounds differ by more than the two sides do.
+    pub fn thrice(self) -> Self {
+        Self { rounds: 3 * self.rounds, ..self }
+    }
+
     pub async fn compare(
         self,
         name: &str,

@@ -100,8 +100,8 @@ pub async fn compare(ours: &Ours, plan: Plan) -> Result<Vec<Comparison>> {
     // A round must hold many of the peer's increments, and outlast the server's pauses.
     let plan = Plan { round: plan.round.max(Duration::from_secs(1)), ..plan };
     Ok(vec![
-        plan.compare("cassandra_get_vs_raw", 0.9, &ours.get(load), &raw_get).await?,
-        plan.compare("cassandra_set_vs_raw", 0.9, &ours.set(load), &raw_set).await?,
+        plan.thrice().compare("cassandra_get_vs_raw", 0.9, &ours.get(load), &raw_get).await?,
+        plan.thrice().compare("cassandra_set_vs_raw", 0.9, &ours.set(load), &raw_set).await?,
         plan.compare("cassandra_hot_counter_vs_raw", 30.0, &counter, &raw_counter).await?,
         plan.compare("cassandra_lwt_vs_plain_write", None, &raw_set, &plain_write).await?,
     ])

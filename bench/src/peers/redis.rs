@@ -34,6 +34,7 @@ pub async fn compare(ours: &Ours, plan: Plan) -> Result<Vec<Comparison>> {
     let service = opendal::services::Redis::default().endpoint(&Backend::Redis.server_url()?);
     let service = service.root("/opendal").default_ttl(TTL).connection_pool_max_size(load.tasks);
     let opendal = opendal_get(service, load).await?;
+    let plan = plan.thrice();
     Ok(vec![
         plan.compare("redis_get_vs_raw", 0.9, &ours.get(load), &raw_get).await?,
         plan.compare("redis_set_vs_raw", 0.9, &ours.set(load), &raw_set).await?,
