@@ -1,6 +1,6 @@
 //! Whether new tables get whole or partitioned indexes and filters.
 //!
-//! Whole ones make a cached read a third quicker. But in a store far larger than its budget they
+//! Whole ones make a cached read about a third quicker. But in a store far larger than its budget they
 //! drop out of the cache, and a read then loads a file's entire filter where 4 KiB would do. So a
 //! database opens with whole ones, and changes over once its tables outgrow the budget.
 
