@@ -1,6 +1,6 @@
 //! Operations that read, call back into the program, and write.
 
-use std::fmt;
+use std::{fmt, time::UNIX_EPOCH};
 
 use bytes::Bytes;
 
@@ -8,7 +8,7 @@ use super::{AddOrGet, Bag};
 use crate::{
     Condition, Entry, Error, Result, Ttl,
     retry::Conflicts,
-    store::{Address, DeleteOptions, Expiry, GetOptions, PutOptions, provided::unchanged_since},
+    store::{Address, DeleteOptions, GetOptions, PutOptions, provided::unchanged_since},
 };
 
 /// What a [`merge`](Bag::merge) does to its key.
@@ -172,12 +172,8 @@ impl<S> Bag<S> {
         F: Future<Output = Result<V, E>>,
     {
         let (key, ttl) = (key.as_ref(), ttl.into());
-        // A bad TTL should show on a hit too, and not cost a load.
-        if self.put_options(ttl, Condition::IfAbsent)?.expiry()
-            == (Expiry::Keep { if_absent: None })
-        {
-            return Err(Expiry::nothing_to_keep().into());
-        }
+        // A bad TTL should show on a hit too, and not cost a load. Any time will do to tell.
+        self.put_options(ttl, Condition::IfAbsent)?.expiry().deadline(None, UNIX_EPOCH)?;
         if let Some(value) = self.get(key).await? {
             return Ok(value);
         }
