@@ -58,6 +58,15 @@ mod tests {
         assert_eq!(stored, [&b"kvb\x01"[..], &[7; 16], b"\0\0\0\0\0\0\x01\x02hi"].concat());
     }
 
+    #[test]
+    fn the_markers_are_those_of_format_1() {
+        let lost = b"kvb-lost 000008.sst";
+        assert_eq!(lost_in(Some("000008.sst")), lost);
+        assert!(is_lost(lost));
+        assert!(decode(lost).is_err_and(|error| error.message().contains("000008.sst")));
+        assert_eq!(ABSENT, b"kvb-absent");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

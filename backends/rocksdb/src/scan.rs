@@ -166,3 +166,16 @@ impl PageRead {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_cursor_that_leaves_only_lost_keys_ends_the_scan() {
+        let options = ScanOptions::default().with_cursor(Cursor::new(&b"\xFFlost"[..]));
+        let end = Scan::Whole(ScanTarget::Namespaces, &options).end(&LostRanges::default());
+        let page = end.unwrap().unwrap();
+        assert!(page.items().is_empty() && page.next().is_none());
+    }
+}

@@ -68,3 +68,33 @@ fn extension(entry: &Entry, until: SystemTime) -> Change {
         _ => Change::Leave,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kvbag_core::Ttl;
+    use kvbag_memory::MemoryConfig;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_login_of_format_1_is_read_whole() -> anyhow::Result<()> {
+        let bag = Bag::new(MemoryConfig::new().open().await?);
+        bag.set("user/alice", "0123456789abcdef0123456789abcdef", Ttl::Forever).await?;
+        let login = r#"{"user":"alice","id":"0123456789abcdef0123456789abcdef"}"#;
+        assert_eq!(FIELD, "kvbag.login");
+        assert!(serde_json::from_str::<Login>(login)?.is_valid(&bag).await?);
+        let joined = Login::begin(&bag, "alice".to_owned(), bag.now()).await?;
+        assert_eq!(serde_json::to_string(&joined)?, login);
+        Ok(())
+    }
+
+    #[test]
+    fn a_user_has_the_key_of_format_1() {
+        assert_eq!(key_of(&name_of(&Value::from(42))), "user/42");
+        assert!(key_of(&"a".repeat(1019)).starts_with("user/a"));
+        assert_eq!(
+            key_of(&"a".repeat(1020)),
+            "user#a46bc320faa6609e5d75e94822cba349b8129ff27335547420acfc22f72545bb"
+        );
+    }
+}

@@ -73,4 +73,15 @@ mod tests {
         assert_eq!(Record::decode(stored.clone().into()), Some(record));
         assert!((0..34).all(|len| Record::decode(stored[..len].to_vec().into()).is_none()));
     }
+
+    #[test]
+    fn a_first_load_is_stored_in_format_1() {
+        let stored = [&[1][..], &[7; 16], &[0; 8], b"\0\0\0\0\0\0\x03\x04", b"\0"].concat();
+        let record = Record {
+            loading_until: Deadline::from_unix_millis(0x0304),
+            ..Record::empty(Generation(Version::from_bytes([7; 16])))
+        };
+        assert_eq!(record.encode(), stored);
+        assert_eq!(Record::decode(stored.into()), Some(record));
+    }
 }

@@ -1,7 +1,8 @@
 use kvbag::{
-    Bag,
+    Bag, Bytes,
     ErrorKind::{Closed, LockLost, LockTimeout, Unavailable},
     LockOptions,
+    store::{Address, Deadline, Expiry, GetOptions, Lease, PutOptions, Space},
     testing::{Fault, Operation},
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -178,4 +179,51 @@ async fn close_does_not_wait_out_an_outage_for_a_dropped_lock() {
     faulty.fail_all(Fault::Hang);
     drop(lock);
     timeout(SECOND * 2, bag.close()).await.unwrap().unwrap();
+}
+
+async fn stored(bag: &Bag, name: &str) -> Bytes {
+    let address = Address::new("", Space::Locks, name.as_bytes()).unwrap();
+    let entry = bag.store().unwrap().get(address, &GetOptions::default()).await.unwrap();
+    entry.unwrap().into_value()
+}
+
+async fn plant(bag: &Bag, name: &str, record: &[u8]) {
+    let address = Address::new("", Space::Locks, name.as_bytes()).unwrap();
+    let for_an_hour = PutOptions::new(Expiry::at(Deadline::at(bag.now() + HOUR)));
+    let _ = bag.store().unwrap().put(address, record, &for_an_hour).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_label_is_read_and_written_in_format_1() {
+    let bag = root().await;
+    // The lease has the token 7, and ends in the year 2100.
+    plant(&bag, "lold", b"\x01oooooooooooooooo\0\0\0\0\0\0\0\x07\0\0\x03\xbb\x2c\xc3\xd8\x7b")
+        .await;
+    plant(&bag, "hold", b"\x01oooooooooooooooohost-3").await;
+    let holder = bag.lock_holder("old").await.unwrap().unwrap();
+    assert_eq!((holder.label(), holder.token().get()), (Some("host-3"), 7));
+
+    let _lock = bag.lock("new", thirty_seconds().with_label("host-4")).await.unwrap();
+    let owner = Lease::decode(&stored(&bag, "lnew").await).unwrap().owner().to_bytes();
+    assert_eq!(stored(&bag, "hnew").await, [&b"\x01"[..], &owner, b"host-4"].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_period_is_read_and_written_in_format_1() {
+    let bag = root().await;
+    plant(&bag, "pold", b"\x01").await;
+    assert!(bag.try_lock_once_per("old", HOUR, thirty_seconds()).await.unwrap().is_none());
+
+    assert!(bag.try_lock_once_per("new", HOUR, thirty_seconds()).await.unwrap().is_some());
+    assert_eq!(stored(&bag, "pnew").await, b"\x01"[..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_is_written_in_format_1() {
+    let bag = root().await;
+    let _claim = bag.claim(LockOptions::for_claim()).await.unwrap();
+    Lease::decode(&stored(&bag, "wlease").await).unwrap();
+    // The rest is a random id.
+    let last_writer = stored(&bag, "wlast").await;
+    assert_eq!((last_writer[0], last_writer.len()), (1, 17));
 }

@@ -178,6 +178,13 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_saved_cursor_is_read_whole() {
+        let saved = Cursor::new("mapple");
+        assert_eq!(last_listed(&saved).unwrap(), b"apple");
+        assert_eq!(cursor_after(b"apple"), saved);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -225,6 +225,15 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_saved_cursor_is_read_whole() {
+        let saved =
+            Cursor::new(&b"r\xff\xff\xff\xff\xff\xff\xff\xfe\0\x03app\0\x01k\0\x05alice"[..]);
+        let position = Position::new(-2, [b"app", b"k", b"alice"]);
+        assert_eq!(Position::from_cursor(&saved).unwrap(), position);
+        assert_eq!(position.to_cursor(), saved);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -63,3 +63,16 @@ impl Table {
 pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A writer with other numbers would not notice this release's listeners.
+    #[test]
+    fn the_advisory_locks_are_those_of_format_1() {
+        let table = Table::new("public", "kvbag");
+        assert_eq!(table.listeners_lock, 4_055_744_329_248_426);
+        assert_eq!(table.quiet_writers_lock, 4_055_744_329_248_427);
+    }
+}

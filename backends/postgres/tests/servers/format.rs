@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use kvbag_core::{
     KeyValueStore, Ttl,
-    store::{Address, Deadline, Expiry, PutOptions},
+    store::{Address, Cursor, Deadline, Expiry, PutOptions, ScanOptions, ScanTarget, Space},
 };
 use kvbag_testbed::rig::fixture::{is_read_whole, named};
 
@@ -44,5 +44,25 @@ pub(crate) async fn a_new_table_has_the_layout_and_the_rows_of_the_fixture(
         )
     };
     ensure!(raw.sql(&layout("kvbag")).await? == raw.sql(&layout("fixture")).await?);
+    Ok(())
+}
+
+pub(crate) async fn saved_cursors_are_those_of_format_1(rig: &Rig) -> Result<()> {
+    load(rig).await?;
+    let root = open(rig.config()?.with_table("fixture")).await?;
+    let store = root.store()?;
+    root.namespace("app")?.group("shelf")?.set("plum", "2", Ttl::Forever).await?;
+    let entries = |space| ScanTarget::Entries { namespace: "app", space };
+    for (target, saved, next) in [
+        (entries(Space::Keys), &b"\x03appk'%_\\\xff\0\0"[..], "alice"),
+        (entries(Space::Group(b"cart")), &b"\x03appg\0\x04cartapple\0"[..], "pear"),
+        (ScanTarget::Groups { namespace: "app" }, &b"\x03appg\0\x04caru"[..], "shelf"),
+        (ScanTarget::Namespaces, &b"\x01"[..], "app"),
+    ] {
+        let (first, saved) = (ScanOptions::default().with_limit(1), Cursor::new(saved));
+        ensure!(store.scan(target, &first).await?.next() == Some(&saved), "{target:?}");
+        let rest = store.scan(target, &first.with_cursor(saved)).await?;
+        ensure!(rest.items().iter().map(|it| it.name()).eq([next]), "{target:?}");
+    }
     Ok(())
 }

@@ -42,6 +42,7 @@ fn main() -> ExitCode {
     let mut trials = trials! {
         format::the_fixture_is_read_whole [GIVEN];
         format::a_new_table_has_the_layout_and_the_rows_of_the_fixture [GIVEN];
+        format::saved_cursors_are_those_of_format_1 [GIVEN];
         tables::a_name_from_the_url_stays_a_name [GIVEN];
         tables::another_table_or_format_is_refused_and_left_alone [GIVEN];
         tables::many_that_start_at_once_get_one_table [PLAIN, PGBOUNCER];

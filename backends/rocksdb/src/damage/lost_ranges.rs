@@ -145,3 +145,33 @@ impl LostRanges {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_format_1_is_read_whole_and_written_alike() {
+        // Each record follows its checksum, length and type.
+        let parts: [&[u8]; 4] = [
+            b"\xad\x9c\x46\xe9\x11\x00\x01",
+            b"8 1 006b61 006b6d",
+            b"\x14\xfa\xb6\x9c\x08\x00\x01",
+            b"12 2  ff",
+        ];
+        let (old, new) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(old.path().join("LOST-RANGES"), parts.concat()).unwrap();
+
+        let ranges = read(old.path()).unwrap().unwrap();
+        let found: Vec<_> =
+            ranges.iter().map(|it| (it.table, it.originals, it.keys.clone())).collect();
+        assert_eq!(
+            found,
+            [(8, 1, b"\0ka".to_vec()..b"\0km".to_vec()), (12, 2, Vec::new()..vec![0xff])]
+        );
+        assert_eq!(Originals::path_of(old.path(), 2), old.path().join("damaged/2"));
+
+        LostRanges::default().save(new.path(), ranges).unwrap();
+        assert_eq!(fs::read(new.path().join("LOST-RANGES")).unwrap(), parts.concat());
+    }
+}

@@ -206,3 +206,25 @@ pub(crate) fn mark_closed(directory: &Path) -> io::Result<bool> {
     replace(directory, CLOSED, closing_note(&manifest.name(), manifest.len).as_bytes())?;
     Ok(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_closing_note_of_format_1_is_read_whole() {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
+        let manifest = Manifest::current(&fixture).unwrap();
+        let note = "MANIFEST-000011 264\n";
+        assert_eq!(closing_note(&manifest.name(), manifest.len), note);
+
+        let faults_without_a_log = |note: &str| {
+            let (directory, mut found) = (tempfile::tempdir().unwrap(), Findings::default());
+            fs::write(directory.path().join("CLOSED"), note).unwrap();
+            found.check_ends(directory.path(), &manifest, &[]).unwrap();
+            found.faults().join("; ")
+        };
+        assert_eq!(faults_without_a_log(note), "");
+        assert_eq!(faults_without_a_log("MANIFEST-000011 265\n"), "MANIFEST-000011 is cut short");
+    }
+}

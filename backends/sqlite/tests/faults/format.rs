@@ -9,12 +9,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kvbag_core::{Bag, LockOptions, ManualClock, Ttl};
+use kvbag_core::{
+    Bag, LockOptions, ManualClock, Ttl,
+    store::{Cursor, ScanOptions, ScanTarget, Space},
+};
 
 use crate::{Case, ask, cases, config, connect, file, open, value};
 
-pub(crate) const CASES: &[Case] =
-    cases![a_store_in_format_1_is_read, a_new_store_is_written_in_format_1];
+pub(crate) const CASES: &[Case] = cases![
+    a_store_in_format_1_is_read,
+    a_new_store_is_written_in_format_1,
+    saved_cursors_are_those_of_format_1
+];
 pub(crate) const ROLES: &[Case] = cases![write_the_fixture];
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.db");
@@ -73,5 +79,26 @@ async fn a_new_store_is_written_in_format_1(directory: &Path) -> Result<()> {
     let (new, old): (String, String) =
         (ask(&connect(directory)?, describe)?, ask(&connect(&fixture)?, describe)?);
     ensure!(new == old, "{new}\n{old}");
+    Ok(())
+}
+
+async fn saved_cursors_are_those_of_format_1(directory: &Path) -> Result<()> {
+    fs::copy(FIXTURE, file(directory))?;
+    let root = open_at_its_time(directory).await?;
+    let (store, shop) = (root.store()?, root.namespace("shop")?);
+    shop.group("cart")?.set("pears", "1", HOUR).await?;
+    shop.group("shelf")?.set("plums", "2", HOUR).await?;
+    let entries = |space| ScanTarget::Entries { namespace: "shop", space };
+    for (target, saved, next) in [
+        (entries(Space::Keys), &b"\x04shopk\0\xff'\0"[..], "large"),
+        (entries(Space::Group(b"cart")), &b"\x04shopg\0\x04cartapples\0"[..], "pears"),
+        (ScanTarget::Groups { namespace: "shop" }, &b"\x04shopg\0\x04caru"[..], "shelf"),
+        (ScanTarget::Namespaces, &b"\x01"[..], "shop"),
+    ] {
+        let (first, saved) = (ScanOptions::default().with_limit(1), Cursor::new(saved));
+        ensure!(store.scan(target, &first).await?.next() == Some(&saved), "{target:?}");
+        let rest = store.scan(target, &first.with_cursor(saved)).await?;
+        ensure!(rest.items().iter().map(|it| it.name()).eq([next]), "{target:?}");
+    }
     Ok(())
 }

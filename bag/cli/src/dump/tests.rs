@@ -101,6 +101,19 @@ fn the_fixture_is_what_this_release_writes() {
 }
 
 #[test]
+fn a_header_with_a_clock_offset_is_read_and_written_in_version_1() {
+    let line = r#"{"format":"kvbag-dump","version":1,"namespace":"app","clock_offset_ms":-9000}"#;
+    let line = format!("{line}\n");
+    let reader = Reader::new(line.as_bytes(), 1024).unwrap();
+    let header = reader.header();
+    assert_eq!(header.namespace.as_deref(), Some("app"));
+    assert_eq!(header.clock_offset.millis(), Some(-9000));
+    let mut written = Vec::new();
+    header.encode().write_line(&mut written).unwrap();
+    assert_eq!(written, line.as_bytes());
+}
+
+#[test]
 fn a_dump_cut_at_any_byte_is_refused() {
     for len in 0..FIXTURE.trim_ascii_end().len() {
         assert!(read(&FIXTURE[..len]).is_err(), "the first {len} bytes passed for a dump");

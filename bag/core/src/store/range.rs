@@ -245,3 +245,30 @@ impl fmt::Debug for MemberRange<'_> {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resumed(cursor: &'static str, reverse: bool) -> MemberRange<'static> {
+        let options = RangeOptions::default().with_reverse(reverse);
+        MemberRange::new("app", b"group", &options.with_cursor(Cursor::new(cursor))).unwrap()
+    }
+
+    #[test]
+    fn a_cursor_of_format_1_is_read_whole() {
+        let (forwards, backwards) = ("\x01\0\0\x03bob", "\x01\x01\0\x03bob");
+        let range = resumed(forwards, false);
+        assert_eq!((range.start(), range.end()), (&b"bob\0"[..], None));
+        assert_eq!(range.cursor_after(b"bob"), Cursor::new(forwards));
+
+        let range = resumed(backwards, true);
+        assert_eq!((range.start(), range.end()), (&b""[..], Some(&b"bob"[..])));
+        assert_eq!(range.cursor_after(b"bob"), Cursor::new(backwards));
+
+        let (with_scan, scan) = ("\x01\0\0\x03bobscan", Cursor::new("scan"));
+        let range = resumed(with_scan, false);
+        assert_eq!((range.start(), range.options().cursor()), (&b"bob\0"[..], Some(&scan)));
+        assert_eq!(range.cursor_of_scan(b"bob", Some(&scan)), Cursor::new(with_scan));
+    }
+}

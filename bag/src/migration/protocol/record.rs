@@ -197,6 +197,16 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_forgotten_state_is_stored_in_format_1() {
+        is_stored_as(State::FORGOTTEN, &[&[1][..], &[0; 32], &[4], &[0; 10]].concat());
+    }
+
+    #[test]
+    fn a_notice_is_kept_at_its_address_of_format_1() {
+        assert_eq!(RoleNotice::address().unwrap().encode(), b"\x0fkvbag:migrationknotice");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
