@@ -132,10 +132,11 @@ impl Operations {
         address: Address<'_>,
         options: &IncrementOptions,
     ) -> Operation<'static, impl FnOnce(Value) -> Result<Counter> + use<>> {
-        let mut request = self.script(&scripts::INCREMENT, address);
+        let mut keys = self.keys.with_index(address);
+        let mut request = script_on(&scripts::INCREMENT, address, &keys);
         push_expiry(&mut request.command, options.expiry());
         request.command.arg(options.delta()).arg(options.initial());
-        request.merge = Merge::increment(self.keys.record(address), *options);
+        request.merge = Merge::increment(keys.swap_remove(0), *options);
         request.then(|reply| {
             let counter = string(reply, Access::Write)?.and_then(|record| {
                 let entry = record::entry(record).ok()?;
@@ -217,13 +218,17 @@ impl Operations {
         request
     }
 
-    /// Starts a call of a script that builds on `record.lua`.
     fn script(&self, script: &'static Script, address: Address<'_>) -> Request<'static> {
-        let mut request = Request::script(script, &self.keys.with_index(address), 0);
-        request.lane = Lane::at(address);
-        request.command.arg(&Version::generate().to_bytes()[..]);
-        request
+        script_on(script, address, &self.keys.with_index(address))
     }
+}
+
+/// Starts a call of a script that builds on `record.lua`.
+fn script_on(script: &'static Script, address: Address<'_>, keys: &[Vec<u8>]) -> Request<'static> {
+    let mut request = Request::script(script, keys, 0);
+    request.lane = Lane::at(address);
+    request.command.arg(&Version::generate().to_bytes()[..]);
+    request
 }
 
 pub(crate) fn push_condition(command: &mut Cmd, condition: Condition) {

@@ -5,21 +5,28 @@ use std::{
     io,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
+use futures::FutureExt;
 use kvbag_core::{ErrorKind, store::Endpoint};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
+    runtime::Handle,
+    task::coop::unconstrained,
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Failure, decoder::Malformed, pipeline::Pipeline};
+use super::{Failure, decoder::Malformed, pipeline::Pipeline, queue::Pushed};
 
 const INBOX_LEN: usize = 64 << 10;
 /// Reads and writes before other tasks, such as renewals of locks, get a turn.
 const ROUNDS_PER_TURN: usize = 4;
+/// So many waiting calls are worth a write of their own. The server then works on them while later
+/// callers are still running.
+const BATCH_LEN: usize = 16;
 /// How often the server is asked its role unprompted, which also tests an idle connection.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -39,7 +46,13 @@ pub(super) enum End {
     Malformed,
 }
 
-struct Driver {
+/// A connection's socket and pipeline, until it has ended.
+pub(super) struct Driver {
+    connection: Mutex<Option<Connection>>,
+    runtime: Handle,
+}
+
+struct Connection {
     stream: Box<dyn Stream>,
     pipeline: Pipeline,
     inbox: Vec<u8>,
@@ -51,43 +64,97 @@ struct Driver {
     last_progress: Instant,
     last_probe: Instant,
     alarm: Pin<Box<Sleep>>,
-}
-
-/// Serves the pipeline until the connection ends, and then fails every call that is left.
-pub(super) async fn drive(
-    stream: Box<dyn Stream>,
-    pipeline: Pipeline,
-    server: Endpoint,
-    timeout: Duration,
-) {
-    let mut driver = Driver {
-        stream,
-        pipeline,
-        inbox: vec![0; INBOX_LEN],
-        left_over: 0,
-        needs_flush: false,
-        timeout,
-        last_progress: Instant::now(),
-        last_probe: Instant::now(),
-        alarm: Box::pin(sleep(timeout.min(PROBE_INTERVAL))),
-    };
-    let end = poll_fn(|cx| match driver.take_turn(cx) {
-        Ok(()) => Poll::Pending,
-        Err(end) => Poll::Ready(end),
-    })
-    .await;
-    let what = end.describe();
-    tracing::debug!("Redis at {server} {what}");
-    let unsent = match end {
-        End::Silent(_) => Failure::Unsent(
-            ErrorKind::Unavailable.because(format!("Redis at {server} {what}; nothing was sent")),
-        ),
-        _ => Failure::Displaced(what.clone()),
-    };
-    driver.pipeline.end(&unsent, &Failure::Unanswered(what));
+    /// An end that a caller has met, for the task to act on.
+    end: Option<End>,
+    /// Until the task first runs, it needs no waking.
+    task: Waker,
 }
 
 impl Driver {
+    /// Must be called on kvbag's runtime.
+    pub(super) fn new(stream: Box<dyn Stream>, pipeline: Pipeline, timeout: Duration) -> Arc<Self> {
+        let connection = Connection {
+            stream,
+            pipeline,
+            inbox: vec![0; INBOX_LEN],
+            left_over: 0,
+            needs_flush: false,
+            timeout,
+            last_progress: Instant::now(),
+            last_probe: Instant::now(),
+            alarm: Box::pin(sleep(timeout.min(PROBE_INTERVAL))),
+            end: None,
+            task: Waker::noop().clone(),
+        };
+        Arc::new(Self { connection: Mutex::new(Some(connection)), runtime: Handle::current() })
+    }
+
+    /// Serves the pipeline until the connection ends, and then fails every call that is left.
+    pub(super) async fn run(self: Arc<Self>, server: Endpoint) {
+        let ended = poll_fn(|cx| {
+            let mut connection = self.connection.lock();
+            let Some(open) = connection.as_mut() else { return Poll::Ready(None) };
+            open.task.clone_from(cx.waker());
+            match open.end.take().map_or_else(|| open.take_turn(cx), Err) {
+                Ok(()) => Poll::Pending,
+                Err(end) => Poll::Ready(connection.take().map(|it| (it.pipeline, end))),
+            }
+        });
+        let Some((pipeline, end)) = ended.await else { return };
+        let what = end.describe();
+        tracing::debug!("Redis at {server} {what}");
+        let unsent = match end {
+            End::Silent(_) => Failure::Unsent(
+                ErrorKind::Unavailable
+                    .because(format!("Redis at {server} {what}; nothing was sent")),
+            ),
+            _ => Failure::Displaced(what.clone()),
+        };
+        pipeline.end(&unsent, &Failure::Unanswered(what));
+    }
+
+    /// Sees to it that a call which has just been queued leaves.
+    ///
+    /// Waking the task takes longer than a write to the socket. So the caller writes, if it has the
+    /// connection to itself or has completed a batch.
+    pub(super) fn send_or_wake(&self, Pushed { idle_driver, waiting }: Pushed) {
+        let is_batch = waiting >= BATCH_LEN;
+        if (is_batch || idle_driver.is_some())
+            && let Some(mut connection) = self.connection.try_lock()
+            && let Some(open) = connection.as_mut().filter(|it| it.end.is_none())
+            && (is_batch || open.pipeline.expects_a_lone_call())
+        {
+            // The caller's own runtime may have a paused clock.
+            let _context = self.runtime.enter();
+            open.send_for_task();
+        } else if let Some(task) = idle_driver {
+            task.wake();
+        }
+    }
+}
+
+impl Connection {
+    /// Writes on a caller's thread. It never waits, and whatever it polls wakes the task, so nothing
+    /// depends on the caller afterwards. It hands out no reply, since a caller that it woke could be
+    /// queued behind this thread, which may be about to block.
+    fn send_for_task(&mut self) {
+        let task = self.task.clone();
+        let send = poll_fn(|cx| {
+            if self.pipeline.oldest_len().is_none() {
+                // With no reply due, this only finds out whether the connection is known to be closed.
+                self.receive(cx)?;
+            }
+            // The second attempt usually finds the queue empty, and has the next call wake the task.
+            Poll::Ready(Ok(self.send(cx)? && self.send(cx)?))
+        });
+        match unconstrained(send).poll_unpin(&mut Context::from_waker(&task)) {
+            Poll::Ready(Ok(false)) => return self.pipeline.publish_load(),
+            Poll::Ready(Err(end)) => self.end = Some(end),
+            Poll::Ready(Ok(true)) | Poll::Pending => {}
+        }
+        task.wake();
+    }
+
     fn take_turn(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         let mut is_busy = true;
         for _ in 0..ROUNDS_PER_TURN {

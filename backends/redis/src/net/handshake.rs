@@ -11,13 +11,13 @@ use redis::Value;
 
 use super::{
     Access, Failure,
+    credential_source::{CredentialSource, Rotation},
     decoder::Decoder,
+    direct_connection::DirectConnection,
     driver::Stream,
-    issuer::{CredentialSource, Rotation},
     read_reply,
     refusal::Refusal,
     role::{Replicas, RoleCheck, hello_field, info_field},
-    talk::DirectConnection,
     transport::Transport,
 };
 use crate::{config::Scheme, credentials::Login};

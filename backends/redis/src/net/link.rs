@@ -10,8 +10,8 @@ use kvbag_core::store::{Endpoint, kit::Lane};
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{
-    Access, Failure, Merge, Request,
-    driver::drive,
+    Access, Failure, LARGE, Merge, Request,
+    driver::Driver,
     failure::Answer,
     handshake::ReadyConnection,
     merge::Merger,
@@ -27,7 +27,8 @@ const MAX_RELOGINS: usize = 2;
 /// A caller holds its link until it has its answer, so the connection closes with the last holder.
 pub(super) struct Link {
     queue: Arc<Queue>,
-    driver: JoinHandle<()>,
+    driver: Arc<Driver>,
+    task: JoinHandle<()>,
     /// Only where the credentials come from a callback.
     relogin: Option<Relogin>,
     run_id: String,
@@ -42,10 +43,11 @@ impl Link {
             ready;
         let queue = Arc::new(Queue::new(is_replica));
         let pipeline = Pipeline::new(queue.clone(), role_check, Merger::new(!is_in_cluster));
-        let driving = drive(stream, pipeline, server.clone(), timeout);
+        let driver = Driver::new(stream, pipeline, timeout);
+        let driving = driver.clone().run(server.clone());
         let (relogin, logging_in) =
             rotation.map(|it| Relogin::new(it, queue.clone(), server.clone())).unzip();
-        let driver = match logging_in {
+        let task = match logging_in {
             None => tokio::spawn(driving),
             Some(logging_in) => tokio::spawn(async move {
                 tokio::select! {
@@ -54,7 +56,8 @@ impl Link {
                 }
             }),
         };
-        Self { queue, driver, relogin, run_id, server: server.clone(), opened: Instant::now() }
+        let (server, opened) = (server.clone(), Instant::now());
+        Self { queue, driver, task, relogin, run_id, server, opened }
     }
 
     /// Equal for two links only if they lead to the same run of the same server.
@@ -176,7 +179,11 @@ impl Link {
         room: Reservation,
     ) -> oneshot::Receiver<Answer> {
         let (call, receiver) = call(request, form, room);
-        self.queue.push([call]);
+        if call.bytes.len() >= LARGE {
+            self.queue.push([call]);
+        } else {
+            self.driver.send_or_wake(self.queue.push_without_waking([call]));
+        }
         receiver
     }
 
@@ -206,6 +213,6 @@ pub(super) fn call(
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.driver.abort();
+        self.task.abort();
     }
 }

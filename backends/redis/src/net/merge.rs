@@ -37,14 +37,13 @@ pub(crate) enum Merge {
 
 impl Merge {
     pub(crate) fn increment(key: Vec<u8>, options: IncrementOptions) -> Self {
-        let (Expiry::Set(lifetime) | Expiry::Keep { if_absent: Some(lifetime) }) = options.expiry()
-        else {
-            return Self::Increment(Arc::new((key, options)));
-        };
-        // A counter that is created dead starts afresh with each call, so those do not add up.
-        match lifetime {
-            Lifetime::For(ttl) if ttl.is_zero() => Self::Never,
-            Lifetime::Until(deadline) if deadline != Deadline::NEVER => Self::Never,
+        match options.expiry() {
+            // A counter that is created dead starts afresh with each call, so those do not add up.
+            Expiry::Set(lifetime) | Expiry::Keep { if_absent: Some(lifetime) }
+                if may_be_over(lifetime) =>
+            {
+                Self::Never
+            }
             _ => Self::Increment(Arc::new((key, options))),
         }
     }
@@ -73,6 +72,13 @@ impl Merge {
         let (delta, initial, later) = (options.delta(), options.initial(), count as i64 - 1);
         bytes.extend_from_slice(&first[..first.len() - arguments(delta, initial).len()]);
         bytes.extend(arguments(delta * (later + 1), initial + delta * later));
+    }
+}
+
+fn may_be_over(lifetime: Lifetime) -> bool {
+    match lifetime {
+        Lifetime::For(ttl) => ttl.is_zero(),
+        Lifetime::Until(deadline) => deadline != Deadline::NEVER,
     }
 }
 

@@ -6,24 +6,26 @@
 //! sent, or when a server has answered that it did not run it.
 //!
 //! A [`Router`] picks a [`Node`], which picks one of its connections. The caller waits for room in
-//! that connection's queue, and a task on kvbag's runtime sends all that waits in one write.
+//! that connection's queue, and all that waits leaves in one write. A task on kvbag's runtime reads
+//! the replies.
 
 #[cfg(test)]
 mod any_reply;
 mod batch;
-mod claim;
 mod connector;
+mod credential_source;
 mod decoder;
+mod direct_connection;
 mod discovery;
 mod driver;
 mod failure;
 mod handshake;
 mod host_names;
-mod issuer;
 mod layout;
 mod link;
 mod merge;
 mod node;
+mod own_slots;
 mod pipeline;
 mod queue;
 mod recovery;
@@ -34,18 +36,17 @@ mod resp;
 mod role;
 mod router;
 mod script;
-mod talk;
 mod timer;
 mod tracking;
 mod transport;
 
 #[cfg(test)]
 pub(crate) use any_reply::any_reply;
-pub(crate) use claim::OwnSlots;
 pub(crate) use failure::{Failure, read_reply, unexpected_reply};
 pub(crate) use layout::{Layout, Slot};
 pub(crate) use merge::Merge;
 pub(crate) use node::Node;
+pub(crate) use own_slots::OwnSlots;
 pub(crate) use request::{Access, Operation, Request};
 pub(crate) use router::Router;
 pub(crate) use script::Script;

@@ -21,6 +21,9 @@ const WINDOW_LEN: usize = 4 << 20;
 const WRITE_LEN: usize = 64 << 10;
 /// Large enough that a first burst of reads cannot ask the server to buffer gigabytes.
 const FIRST_REPLY_ESTIMATE: usize = 8 << 10;
+/// After this many lone calls in a row, the next is taken to be one too. A burst whose first call
+/// left at once would take a second round trip.
+const LONE_CALLS: u8 = 4;
 
 pub(super) struct Pipeline {
     queue: Arc<Queue>,
@@ -34,6 +37,8 @@ pub(super) struct Pipeline {
     in_flight: VecDeque<InFlight>,
     in_flight_len: usize,
     in_flight_calls: usize,
+    /// How many calls in a row have had the connection to themselves.
+    lone_calls: u8,
     merger: Merger,
     /// A moving average of the replies' lengths.
     reply_estimate: usize,
@@ -83,6 +88,7 @@ impl Pipeline {
             in_flight: VecDeque::new(),
             in_flight_len: 0,
             in_flight_calls: 0,
+            lone_calls: 0,
             merger,
             reply_estimate: FIRST_REPLY_ESTIMATE,
             decoder: Decoder::default(),
@@ -96,6 +102,11 @@ impl Pipeline {
     /// The length of the command that has waited longest for its reply, if any waits.
     pub(super) fn oldest_len(&self) -> Option<usize> {
         self.in_flight.front().map(|oldest| oldest.len)
+    }
+
+    /// Whether nothing is in flight, and the next call is unlikely to have company.
+    pub(super) fn expects_a_lone_call(&self) -> bool {
+        self.in_flight.is_empty() && self.lone_calls >= LONE_CALLS
     }
 
     /// Has the next write ask about the role, even if there is nothing else to send.
@@ -129,6 +140,10 @@ impl Pipeline {
         let len = WINDOW_LEN.saturating_sub(self.in_flight_len).min(WRITE_LEN);
         let mut taken = std::mem::take(&mut self.taken);
         self.queue.take(count, len, &mut taken, driver);
+        if !taken.is_empty() {
+            let is_alone = taken.len() == 1 && self.in_flight.is_empty();
+            self.lone_calls = if is_alone { self.lone_calls.saturating_add(1) } else { 0 };
+        }
         let mut calls = taken.drain(..);
         while let Some(alike) = calls.as_slice().chunk_by(Call::is_like).next() {
             let (mut left, merge) = (alike.len(), alike[0].merge.clone());

@@ -41,6 +41,15 @@ pub(super) enum Reservation {
     Front,
 }
 
+#[derive(Default)]
+#[must_use]
+pub(super) struct Pushed {
+    /// The connection's task, if it has to be woken for the calls to leave.
+    pub(super) idle_driver: Option<Waker>,
+    /// How many ordinary calls are in the queue now.
+    pub(super) waiting: usize,
+}
+
 pub(super) struct Queue {
     state: Mutex<State>,
     /// The free bytes. Callers get them in the order in which they asked.
@@ -85,10 +94,17 @@ impl Queue {
     }
 
     pub(super) fn push(&self, calls: impl IntoIterator<Item = Call>) {
+        if let Some(driver) = self.push_without_waking(calls).idle_driver {
+            driver.wake();
+        }
+    }
+
+    pub(super) fn push_without_waking(&self, calls: impl IntoIterator<Item = Call>) -> Pushed {
         let mut state = self.state.lock();
         if let Some(failure) = state.end.clone() {
             drop(state);
-            return fail(calls, &failure);
+            fail(calls, &failure);
+            return Pushed::default();
         }
         for call in calls {
             match call.room {
@@ -96,11 +112,7 @@ impl Queue {
                 Reservation::Bytes(_) => state.rest.push_back(call),
             }
         }
-        let driver = state.idle_driver.take();
-        drop(state);
-        if let Some(driver) = driver {
-            driver.wake();
-        }
+        Pushed { idle_driver: state.idle_driver.take(), waiting: state.rest.len() }
     }
 
     /// Moves calls to `taken` until it has `count` of them or `len` bytes, and drops those whose
@@ -110,7 +122,7 @@ impl Queue {
         while taken.len() < count && taken_len < len {
             let Some(call) = state.front.pop_front().or_else(|| state.rest.pop_front()) else {
                 if taken.is_empty() {
-                    state.idle_driver.get_or_insert_with(|| driver.clone());
+                    state.idle_driver.get_or_insert_with(|| driver.clone()).clone_from(driver);
                 }
                 break;
             };

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     Access, Failure, Request,
-    issuer::Rotation,
+    credential_source::Rotation,
     link::call,
     queue::{Queue, Reservation, abandoned},
     script::Form,

@@ -20,11 +20,11 @@ use tokio::{
 
 use super::{
     Access, Failure, Layout, Node, Request, Slot,
+    credential_source::CredentialSource,
     discovery::discover,
     failure::closed,
     handshake::{Dialer, Role},
     host_names::is_address,
-    issuer::CredentialSource,
     link::Link,
     node::Traffic,
     script::Form,

@@ -164,6 +164,12 @@ mod tests {
     use super::*;
     use crate::net::any_reply;
 
+    #[test]
+    fn a_saved_cursor_is_read_whole() {
+        let options = ScanOptions::default().with_cursor(Cursor::new("mbob"));
+        assert_eq!(lower_bound(&options).unwrap(), b"(bob");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -21,7 +21,9 @@ use crate::{
 
 const URL_VARIABLE: &str = "KVBAG_TEST_REDIS_URL";
 
-const LARGE_TOPICS: [&str; 5] = ["time::", "options::", "edges::", "volume::", "interleavings::"];
+/// The quick tier runs these on the given server alone.
+const LARGE_TOPICS: [&str; 6] =
+    ["time::", "options::", "edges::", "volume::", "interleavings::", "random::operations"];
 
 /// The suite on a server that the environment names. It may hold someone's data.
 pub(crate) fn on_the_given_server() -> Vec<Trial> {
@@ -43,8 +45,7 @@ pub(crate) fn on(flavour: &'static str) -> Vec<Trial> {
     let trial = |case: Case| {
         let shared = Arc::clone(&shared);
         let is_large = LARGE_TOPICS.iter().any(|topic| case.to_string().starts_with(topic));
-        let is_slow =
-            case.has_long_wait() || is_large || (case.injects_faults() && flavour != "redis-tls");
+        let is_slow = case.has_long_wait() || is_large || case.injects_faults();
         trial(flavour, case, async move || {
             if case.injects_faults() {
                 return breakable(flavour, case).await;

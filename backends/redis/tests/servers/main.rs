@@ -132,6 +132,7 @@ fn main() -> ExitCode {
         merging::merged_increments_each_get_their_own_count ["redis"] slow ["valkey"];
         merging::merged_increments_count_up_to_an_overflow ["redis"];
         merging::merged_reads_tell_hits_from_misses_and_foreign_keys ["redis"] slow ["valkey"];
+        merging::a_lone_call_leaves_no_work_to_a_caller_that_has_stopped ["redis"] slow ["redis-tls"];
         format::the_fixture_is_read_whole ["redis", "valkey"] slow ["redis-cluster"];
         format::writes_give_the_bytes_of_the_fixture ["redis"];
         transactions::a_full_server_takes_a_commit_whole_or_not_at_all ["redis", "valkey"];

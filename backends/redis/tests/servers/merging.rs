@@ -83,3 +83,20 @@ pub(crate) async fn merged_reads_tell_hits_from_misses_and_foreign_keys(rig: Rig
     }
     Ok(())
 }
+
+/// A lone caller writes to the socket itself. Other calls must not come to depend on its executor.
+pub(crate) async fn a_lone_call_leaves_no_work_to_a_caller_that_has_stopped(
+    rig: Rig,
+) -> Result<()> {
+    let (proxy, bag) = behind_a_proxy(&rig).await?;
+    for _ in 0..16 {
+        bag.get("key").await?;
+    }
+    proxy.go_silent();
+    let mut stopped = Box::pin(tokio::task::unconstrained(bag.set("key", "sent", HOUR)));
+    ensure!((&mut stopped).now_or_never().is_none());
+    proxy.resume();
+    ensure!(bag.get("key").await?.is_some_and(|value| value == "sent"));
+    stopped.await?;
+    Ok(())
+}

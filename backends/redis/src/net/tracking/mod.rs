@@ -6,8 +6,8 @@
 //! a primary has a [`Tracker`] for each [`Scope`] that is in use.
 
 mod prefixes;
+mod role_baseline;
 mod session;
-mod standing;
 mod tracker;
 
 use std::{collections::HashMap, future::ready, sync::Arc};

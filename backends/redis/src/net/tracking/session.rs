@@ -20,7 +20,7 @@ use tokio::{
 use super::{
     Scope,
     prefixes::{Addition, Prefixes, broadcast, tracking},
-    standing::RoleBaseline,
+    role_baseline::RoleBaseline,
     tracker::{Declined, TrackRequest},
     unsupported,
 };
@@ -29,12 +29,12 @@ use crate::{
     keys::Keys,
     net::{
         Access, Failure,
+        credential_source::Rotation,
         decoder::{Decoder, Malformed, Reply},
+        direct_connection::{DirectConnection, unanswered},
         driver::End,
         handshake::Dialer,
-        issuer::Rotation,
         refusal::Refusal,
-        talk::{DirectConnection, unanswered},
     },
 };
 

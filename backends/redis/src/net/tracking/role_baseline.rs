@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value};
 
-use crate::net::{claim::own_words, decoder::Reply, handshake::Role, role::hello_field};
+use crate::net::{decoder::Reply, handshake::Role, own_slots::own_words, role::hello_field};
 
 /// What a server first said of its role or, in a cluster, of its slots.
 pub(super) struct RoleBaseline {
