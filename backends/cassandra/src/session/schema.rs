@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kvbag_core::{ErrorKind, Result};
-use scylla::{client::session::Session, cluster::metadata::Strategy, statement::Statement};
+use scylla::{client::session::Session, statement::Statement};
 
 use super::{failure, nodes::datacenters, select, unlogged};
 use crate::{CassandraConfig, config::Replication};
@@ -48,27 +48,50 @@ impl Schema {
             // The keyspace has been created since the driver last looked.
             session.refresh_metadata().await.map_err(|_| failure::silence(config.timeout))?;
         }
-        let cluster = session.get_cluster_state();
-        let keyspace = cluster.get_keyspace(name);
-        let (local_replicas, replicas) = match keyspace.map(|keyspace| &keyspace.strategy) {
-            Some(Strategy::NetworkTopologyStrategy { datacenter_repfactors: counts }) => {
-                (counts.get(datacenter).copied().unwrap_or(0), counts.values().sum())
-            }
-            Some(&Strategy::SimpleStrategy { replication_factor: count })
-                if datacenters(session).len() == 1 =>
-            {
-                (count, count)
-            }
-            _ => (0, 0),
-        };
+        let keyspace = KeyspaceOptions::read(session, config).await?;
+        let (local_replicas, replicas) = keyspace.replicas(datacenter, datacenters(session).len());
         let fitness = table.check(&config.quoted_table(), replicas).and(match local_replicas {
             0 => Err(ErrorKind::InvalidConfig.because(format!(
                 "the keyspace {name:?} needs NetworkTopologyStrategy with replicas in {datacenter:?}"
             ))),
             _ => Ok(()),
         });
-        let has_commit_log = keyspace.is_some_and(|keyspace| keyspace.durable_writes);
-        Ok(Self { local_replicas, has_commit_log, fitness })
+        Ok(Self { local_replicas, has_commit_log: keyspace.durable_writes, fitness })
+    }
+}
+
+/// These are read from the server, as the driver's copy can be a minute old.
+struct KeyspaceOptions {
+    durable_writes: bool,
+    replication: HashMap<String, String>,
+}
+
+impl KeyspaceOptions {
+    async fn read(session: &Session, config: &CassandraConfig) -> Result<Self> {
+        let statement = Statement::new(format!(
+            "SELECT durable_writes, replication FROM system_schema.keyspaces \
+             WHERE keyspace_name = '{}'",
+            config.keyspace
+        ));
+        let rows = select(session, config, statement).await?;
+        let row = rows.maybe_first_row().map_err(failure::unreadable)?;
+        let (durable_writes, replication) = row.unwrap_or_default();
+        Ok(Self { durable_writes, replication })
+    }
+
+    /// The replicas in `local`, and in all of the cluster's `datacenters` together.
+    fn replicas(&self, local: &str, datacenters: usize) -> (usize, usize) {
+        let count = |name: &str| self.replication.get(name).and_then(|it| it.parse().ok());
+        let count = |name: &str| count(name).unwrap_or(0);
+        match self.replication.get("class").and_then(|class| class.rsplit('.').next()) {
+            Some("NetworkTopologyStrategy") => {
+                (count(local), self.replication.keys().map(|name| count(name)).sum())
+            }
+            Some("SimpleStrategy") if datacenters == 1 => {
+                (count("replication_factor"), count("replication_factor"))
+            }
+            _ => (0, 0),
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! Options of a table or a keyspace that its owner may set, before the store opens or after.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use kvbag_core::{Condition::IfAbsent, ErrorKind::InvalidConfig, Guarantee, Ttl};
+use tokio::time::timeout;
 
 use crate::{
     raw::Raw,
@@ -81,8 +84,9 @@ pub(crate) async fn a_store_that_opened_as_durable_takes_no_write_that_is_not(
     let alter = |is_on| format!("ALTER KEYSPACE {} WITH durable_writes = {is_on}", rig.table);
 
     raw.run(&alter(false), ()).await?;
-    eventually(async || fails(bag.set("key", "", HOUR).await, InvalidConfig, "durable_writes"))
-        .await?;
+    let refused = async || fails(bag.set("key", "", HOUR).await, InvalidConfig, "durable_writes");
+    // The driver's own copy of the schema would take up to a minute to show the change.
+    timeout(Duration::from_secs(30), eventually(refused)).await??;
     ensure!(bag.get("kept").await?.is_some());
     let check = bag.group("group")?.transaction().check("member", IfAbsent);
     ensure!(check.clone().commit().await?.is_applied(), "checks alone are a read");
