@@ -63,11 +63,6 @@ impl<T: Send + 'static> ReadQueue<T> {
         })
     }
 
-    /// Whether a thread is at work on quick reads, so that one more costs no wake-up.
-    pub(crate) fn is_flowing(&self) -> bool {
-        self.threads.load(Relaxed) > 0 && !self.was_last_read_slow.load(Relaxed)
-    }
-
     pub(crate) async fn read(self: &Arc<Self>, key: Vec<u8>) -> Result<T> {
         self.room.acquire().await.map_err(|_| closed())?.forget();
         let (caller, answer) = oneshot::channel();

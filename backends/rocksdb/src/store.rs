@@ -66,7 +66,7 @@ impl KeyValueStore for RocksDbStore {
 
     async fn get(&self, address: Address<'_>, _: &GetOptions) -> Result<Option<Entry>> {
         let key = address.encode();
-        let reading = match self.readers.get_cached(&key) {
+        let reading = match self.engine.read_from_memory(&key) {
             Some(reading) => reading?,
             None => Box::pin(self.readers.get(Lane::at(address), key)).await?,
         };
