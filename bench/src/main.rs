@@ -11,6 +11,7 @@ mod footprint;
 mod hit_rates;
 mod migration;
 mod node;
+mod node_growth;
 mod operations;
 mod overload;
 mod peers;

@@ -21,6 +21,7 @@ use crate::{
     backend::{self, Backend, Ours, scratch_directory},
     contender::{Contender, Load},
     data::{expect_hit, key, value},
+    node_growth,
     rounds::Comparison,
 };
 
@@ -33,7 +34,10 @@ pub async fn compare(ours: &Ours, plan: Plan) -> Result<Vec<Comparison>> {
     match ours.backend {
         Backend::Ring => {
             let (blocking, get) = (blocking_gets(ours), ours.get(ours.load));
-            Ok(vec![plan.compare("blocking_get_vs_async", 0.9, &blocking, &get).await?])
+            let mut ratios =
+                vec![plan.compare("blocking_get_vs_async", 0.9, &blocking, &get).await?];
+            ratios.extend(node_growth::compare(ours.load, plan).await?);
+            Ok(ratios)
         }
         Backend::Rocksdb => inserts(ours, plan).await,
         _ => Ok(Vec::new()),
@@ -93,7 +97,7 @@ async fn signatures(root: &Bag, load: Load, cap: Option<usize>) -> Result<Conten
     }))
 }
 
-/// Each peer is new, and in a subnet of its own.
+/// Each peer is new.
 async fn peers(root: &Bag, load: Load, cap: Option<usize>) -> Result<Contender> {
     let mut config = PeerCacheConfig::new("bench", id(u32::MAX).into());
     if let Some(cap) = cap {
@@ -101,14 +105,18 @@ async fn peers(root: &Bag, load: Load, cap: Option<usize>) -> Result<Contender> 
     }
     let (cache, sent) = (config.open(root.namespace("peers")?).await?, Arc::new(AtomicU32::new(0)));
     Ok(contender!(load, [cache, sent], |task| {
-        let number = sent.fetch_add(1, Relaxed);
-        let address = Ipv4Addr::from((20 << 24) + (number << 8));
-        let record = NodeRecord::new(id(number).into(), 1, value(task.pick()))?.with_ip(address);
+        let record = peer(sent.fetch_add(1, Relaxed))?;
         ensure!(cache.insert(record).await? == Admission::Added, "a peer was refused")
     }))
 }
 
-fn id(number: u32) -> [u8; 32] {
+/// Each is in a subnet of its own.
+pub fn peer(number: u32) -> Result<NodeRecord> {
+    let address = Ipv4Addr::from((20 << 24) + (number << 8));
+    Ok(NodeRecord::new(id(number).into(), 1, value(number as usize))?.with_ip(address))
+}
+
+pub fn id(number: u32) -> [u8; 32] {
     let mut id = [0; 32];
     id[..4].copy_from_slice(&number.to_be_bytes());
     id

@@ -5,7 +5,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use super::sets::SetsByKey;
+use super::{participation::Participation, sets::SetsByKey};
 use crate::{
     AttestationData, Cap, Root, Slot, Usage, ValidatorIndex,
     floor::Floor,
@@ -54,6 +54,8 @@ pub(crate) struct Buffer {
     /// By root, then lowest participant.
     by_root: BTreeSet<(Root, ValidatorIndex, Position)>,
     roots: SetsByKey<Root, Position>,
+    /// Nobody asks for signatures by validator, so only payloads have it.
+    participation: Option<Participation>,
     /// An item's source is its lowest participant. Within a group, the fewest participants first.
     sources: SetsByKey<(ValidatorIndex, Slot), (usize, Position)>,
     /// The data of each root, under the position of its oldest item.
@@ -72,6 +74,7 @@ impl Buffer {
             items: BTreeMap::new(),
             by_root: BTreeSet::new(),
             roots: SetsByKey::new(),
+            participation: matches!(content, Content::Payloads).then(Participation::default),
             sources: SetsByKey::new(),
             data: BTreeMap::new(),
             by_slot: BTreeSet::new(),
@@ -93,6 +96,13 @@ impl Buffer {
     /// Oldest first.
     pub(crate) fn items_of(&self, root: Root) -> impl Iterator<Item = &Item> {
         self.roots.get(root).into_iter().flatten().filter_map(|position| self.items.get(position))
+    }
+
+    /// The payloads in which `validator` takes part, oldest first.
+    pub(crate) fn items_with(&self, validator: ValidatorIndex) -> impl Iterator<Item = &Item> {
+        let candidates = self.participation.iter().flat_map(move |it| it.candidates(validator));
+        let items = candidates.filter_map(|position| self.items.get(&position));
+        items.filter(move |item| item.summary.participants.contains(validator))
     }
 
     pub(crate) fn count_of(&self, root: Root) -> usize {
@@ -160,6 +170,9 @@ impl Buffer {
             self.data.insert(position, data.clone());
         }
         self.roots.insert(data.root(), position);
+        if let Some(participation) = &mut self.participation {
+            participation.insert(participants, position);
+        }
         let source = (participants.lowest(), data.slot());
         self.sources.insert(source, (participants.iter().len(), position));
         self.by_slot.insert((data.slot(), position));
@@ -173,6 +186,9 @@ impl Buffer {
         let Summary { data, participants, .. } = &item.summary;
         self.by_root.remove(&(data.root(), participants.lowest(), position));
         self.roots.remove(data.root(), &position);
+        if let Some(participation) = &mut self.participation {
+            participation.remove(participants, position);
+        }
         if let Some(data) = self.data.remove(&position)
             && let Some(oldest) = self.oldest_of(data.root())
         {

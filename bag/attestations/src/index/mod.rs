@@ -3,6 +3,7 @@
 //! A running store and a reopened one both get their index from [`Index::apply`], so they agree.
 
 mod buffer;
+mod participation;
 mod references;
 mod sets;
 mod votes;

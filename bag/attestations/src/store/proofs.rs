@@ -38,11 +38,8 @@ impl AttestationStore {
         validator: impl Into<ValidatorIndex>,
     ) -> Result<Vec<Payload>> {
         let validator = validator.into();
-        self.load_payloads(|index| {
-            let items = index.payloads(pool).items();
-            items.filter(|item| item.summary.participants.contains(validator)).cloned().collect()
-        })
-        .await
+        self.load_payloads(|index| index.payloads(pool).items_with(validator).cloned().collect())
+            .await
     }
 
     /// [`payloads`](Self::payloads), grouped by root.

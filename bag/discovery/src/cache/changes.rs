@@ -1,6 +1,6 @@
 //! Changes: each is made in the index at once, and then written.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use kvbag_core::{Error, ErrorKind, Result};
 use kvbag_persistence::write_behind::is_final;
@@ -92,8 +92,10 @@ impl PeerCache {
         let answer = change(&mut *self.open_index()?)?;
         self.wake_dispensers();
         // If the flush fails or is dropped, the background task writes the change.
-        let _wake_background = NotifyOnDrop(&self.0.shared.unwritten);
-        self.flush().await.map(|()| answer).map_err(not_saved_yet)
+        let wake_background = NotifyOnDrop(&self.0.shared.unwritten);
+        self.flush().await.map_err(not_saved_yet)?;
+        mem::forget(wake_background);
+        Ok(answer)
     }
 }
 

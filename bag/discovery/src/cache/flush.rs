@@ -8,7 +8,7 @@ use kvbag_core::{
 };
 use kvbag_persistence::write_behind::{Edit, WRITE_TIMEOUT, Write, is_final, write_pauses};
 use parking_lot::MutexGuard;
-use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
 
 use super::{
     Shared,
@@ -17,21 +17,47 @@ use super::{
     index::Index,
 };
 
+/// The keys that one flush is writing. No other flush writes them until this is dropped, so the
+/// writes to one key leave in order.
+struct Reserved<'a> {
+    shared: &'a Shared,
+    keys: Vec<Key>,
+}
+
+impl Drop for Reserved<'_> {
+    fn drop(&mut self) {
+        let mut index = self.shared.index.lock();
+        for key in &self.keys {
+            index.reserved.remove(key);
+        }
+        drop(index);
+        self.shared.write_ended.notify_waiters();
+    }
+}
+
 impl Shared {
     /// Writes every change made before the call. It can be dropped at any point.
+    ///
+    /// Flushes run side by side, so that the store commits their writes together.
     pub(super) async fn flush(&self) -> Result<()> {
         cooperate(1).await;
-        let last_edit = self.index().pending.last_edit();
-        let late = || ErrorKind::Indeterminate.because("the store did not answer in time");
-        // Timed, or each caller in line would wait out the timeouts of all those ahead of it.
-        let turn = timeout(WRITE_TIMEOUT, unconstrained(self.writing.lock()));
-        let _only_writer = turn.await.ok_or_else(late)?;
-        // Leaving the later changes to their own callers lets those gather into one batch.
-        if self.index.lock().pending.is_stored_up_to(last_edit) {
-            return Ok(());
+        let (last_edit, began) = (self.index().pending.last_edit(), Instant::now());
+        loop {
+            let write_ended = self.write_ended.notified();
+            let Some(writes) = self.reserve_writes(last_edit)? else { return Ok(()) };
+            if writes.is_empty() {
+                // Timed, or a caller could wait out the timeouts of many others in turn.
+                let left = WRITE_TIMEOUT.saturating_sub(began.elapsed());
+                timeout(left, write_ended).await.ok_or_else(|| {
+                    ErrorKind::Indeterminate.because("the store did not answer in time")
+                })?;
+                continue;
+            }
+            let keys = writes.iter().map(|write| write.key).collect();
+            let _reserved = Reserved { shared: self, keys };
+            let pending = || MutexGuard::map(self.index.lock(), |index| &mut index.pending);
+            self.writer.write(writes, pending).await?;
         }
-        let pending = || MutexGuard::map(self.index.lock(), |index| &mut index.pending);
-        self.writer.write(self.pending_writes()?, pending).await
     }
 
     /// Writes the changes that no caller is waiting for, and those whose write failed.
@@ -53,10 +79,23 @@ impl Shared {
         }
     }
 
-    /// The edits and the values are read under one lock, so each value is that of its edit.
-    fn pending_writes(&self) -> Result<Vec<Write<'_, Key>>> {
-        let index = self.index();
-        index.pending.iter().map(|(key, edit, _)| self.write_of(&index, key, edit)).collect()
+    /// The next writes towards `last_edit` that no other flush has, or `None` if the store has got
+    /// that far. The edits and the values are read under one lock, so each value is that of its edit.
+    fn reserve_writes(&self, last_edit: Edit) -> Result<Option<Vec<Write<'_, Key>>>> {
+        let mut index = self.index();
+        let due = || index.pending.iter_up_to(last_edit);
+        if due().next().is_none() {
+            return Ok(None);
+        }
+        // Room is made first, whoever makes it, so that the caps hold in the store.
+        let is_making_room = due().any(|(.., value)| value.is_none());
+        let free = due().filter(|(key, _, value)| {
+            value.is_none() == is_making_room && !index.reserved.contains(key)
+        });
+        let writes = free.map(|(key, edit, _)| self.write_of(&index, key, edit));
+        let writes = writes.collect::<Result<Vec<_>>>()?;
+        index.reserved.extend(writes.iter().map(|write| write.key));
+        Ok(Some(writes))
     }
 
     fn write_of(&self, index: &Index, key: Key, edit: Edit) -> Result<Write<'_, Key>> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ahash::HashSet;
 use kvbag_core::{ErrorKind, Result};
 use kvbag_persistence::write_behind::PendingWrites;
 
@@ -44,6 +45,8 @@ pub(crate) struct Index {
     pub(super) peers: PeerTable,
     pub(super) bans: BanTable,
     pub(super) pending: PendingWrites<Key>,
+    /// The pending keys that a flush is writing.
+    pub(super) reserved: HashSet<Key>,
     pub(super) selection: Selection,
     departed: Departed,
     now: Moment,
@@ -53,8 +56,8 @@ impl Index {
     pub(super) fn new(config: PeerCacheConfig, now: Moment) -> Self {
         let (peers, bans) = (PeerTable::new(&config), BanTable::new(config.max_bans));
         let departed = Departed::new(config.max_peers);
-        let (pending, selection) = Default::default();
-        Self { config, peers, bans, pending, selection, departed, now }
+        let (pending, reserved, selection) = Default::default();
+        Self { config, peers, bans, pending, reserved, selection, departed, now }
     }
 
     /// Sets the time by which all else is judged, and drops what has expired. It runs each time the

@@ -72,8 +72,8 @@ struct Shared {
     bans: Group,
     writer: Writer,
     index: Mutex<Index>,
-    /// Held through a flush, so that the writes to one key leave in order.
-    writing: tokio::sync::Mutex<()>,
+    /// Wakes the flushes that wait for another's keys.
+    write_ended: Notify,
     /// Wakes the background writer.
     unwritten: Notify,
     /// Wakes dispensers.
@@ -97,7 +97,7 @@ impl PeerCache {
             bans: bag.group(format!("bans/{}", config.network))?,
             writer: Writer::new(bag.claim(config.claim).await?),
             index: Mutex::new(Index::new(config, bag.now().into())),
-            writing: tokio::sync::Mutex::default(),
+            write_ended: Notify::new(),
             unwritten: Notify::new(),
             changes: watch::Sender::new(()),
             closed: CancellationToken::new(),

@@ -1,7 +1,8 @@
 //! Peers in the order of how likely a dial is to work, so that choosing some needs no search.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use ahash::HashMap;
 use rand::{Rng, seq::index::sample};
 
 use crate::NodeId;

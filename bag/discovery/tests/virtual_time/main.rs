@@ -4,6 +4,7 @@
 
 mod bans;
 mod departures;
+mod growth;
 mod lookups;
 #[path = "../backends/nodes.rs"]
 mod nodes;

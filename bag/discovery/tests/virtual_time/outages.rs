@@ -136,3 +136,21 @@ async fn each_node_comes_back_from_an_outage_at_its_own_repeatable_time() {
     assert_eq!(recovery_of(1).await, recovery_of(1).await);
     assert_ne!(recovery_of(1).await, recovery_of(2).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_changed_during_its_write_ends_with_its_last_value() -> Result<()> {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    let cache = open_on(&bag, config()).await;
+    sleep(SECOND).await;
+    link.fail_next(Fault::Hang);
+    let first = timeout(SECOND, cache.insert(node_at_seq(1, 1)));
+    let later = join_all([node_at_seq(1, 2), node(2)].map(|record| cache.insert(record)));
+    let (first, later) = tokio::join!(biased; first, later);
+    assert!(first.is_err() && later.iter().all(Result::is_ok));
+    assert_eq!(cache.stats().unwritten(), 0);
+    cache.close().await?;
+    let reopened = open_on(&bag, config()).await;
+    assert_eq!(reopened.peer(id(1)).unwrap().record(), &node_at_seq(1, 2));
+    assert_eq!(known(&reopened), [1, 2]);
+    Ok(())
+}

@@ -71,14 +71,15 @@ impl<K: Copy + Ord + Hash, V> PendingWrites<K, V> {
         self.pending.iter().map(|(&key, change)| (key, change.last, change.value.as_ref()))
     }
 
+    /// Like [`iter`](Self::iter), for the keys that lack `edit` or a change before it.
+    pub fn iter_up_to(&self, edit: Edit) -> impl Iterator<Item = (K, Edit, Option<&V>)> {
+        let due = self.pending.iter().filter(move |(_, change)| change.first <= edit);
+        due.map(|(&key, change)| (key, change.last, change.value.as_ref()))
+    }
+
     /// The latest change to any key.
     pub fn last_edit(&self) -> Edit {
         self.last_edit
-    }
-
-    /// Whether the bag has `edit` and every change before it.
-    pub fn is_stored_up_to(&self, edit: Edit) -> bool {
-        self.pending.values().all(|change| change.first > edit)
     }
 
     /// Notes that a write is about to leave, and gives the version that it should find. It gives
@@ -102,8 +103,10 @@ impl<K: Copy + Ord + Hash, V> PendingWrites<K, V> {
 
     /// A key that changed again while `edit` was being written stays pending.
     fn acknowledge(&mut self, key: K, edit: Edit) {
-        if self.pending.get(&key).is_some_and(|change| change.last == edit) {
-            self.pending.remove(&key);
+        match self.pending.get_mut(&key) {
+            Some(change) if change.last == edit => drop(self.pending.remove(&key)),
+            Some(change) => change.first = change.first.max(Edit(edit.0 + 1)),
+            None => {}
         }
     }
 

@@ -68,8 +68,8 @@ impl Writer {
     /// Sends `writes`, and stops at the first batch in which one fails. `pending` locks the
     /// [`PendingWrites`] that they came from.
     ///
-    /// It may be dropped at any point. Calls must not overlap, or the writes to one key could
-    /// leave out of order.
+    /// It may be dropped at any point. Calls that overlap must have no key in common, or its writes
+    /// could leave out of order.
     pub async fn write<K: Copy + Ord + Hash, V, G: DerefMut<Target = PendingWrites<K, V>>>(
         &self,
         writes: Vec<Write<'_, K>>,
