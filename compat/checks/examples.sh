@@ -8,7 +8,9 @@ check_examples() {
         die "the released examples do not build against today's crates"
     start_servers
 
-    local backend url
+    # It waits for a minute, so the others run meanwhile.
+    expect_output 'test result: ok' examples/custom_backend &
+    local backend url custom_backend=$!
     printf '%s\n' a b a c a >"$scratch/trace"
     for backend in memory moka rocksdb redis cassandra; do
         url=$(store_url "$backend" examples)
@@ -17,11 +19,11 @@ check_examples() {
         expect_output 'request 1: 200, 2 left' examples/rate_limiter "$url"
         expect_output 'requests=5 hits=2' examples/replay "$url" "$scratch/trace"
     done
-    expect_output 'test result: ok' examples/custom_backend
     expect_output 'Held by the caps alone' examples/finality_stall --slots 100
     expect_output 'restarted' examples/discovery --rounds 1
     expect_output 'Bloom' pier --hosts 50
     try_kask
+    wait "$custom_backend"
 }
 
 # expect_output TEXT PROGRAM ARGS...: the program succeeds, and prints the text.

@@ -19,7 +19,7 @@ fn main() -> ExitCode {
         .ignoring_long_waits()
         .backend("memory", || fixture(MemoryConfig::new()))
         .backend("ring", || fixture(MemoryConfig::ring()))
-        .backend("s3fifo_ring", || {
+        .slow_backend("s3fifo_ring", || {
             fixture(MemoryConfig::ring().with_eviction_policy(EvictionPolicy::S3Fifo))
         })
         .slow_backend("memory_in_real_time", || async {
