@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, fs::File, io::Read, path::Path, sync::Arc};
 
+use encoding_rs::UTF_8;
 use kvbag_core::{Error, ErrorKind, Result};
 use rustls::{
     ClientConfig, RootCertStore,
@@ -87,7 +88,7 @@ fn read(file: &Path) -> Result<Vec<u8>> {
     if len as u64 > MAX_FILE_LEN {
         return Err(unusable(file, "it is larger than 16 MiB"));
     }
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    Ok(UTF_8.decode(&bytes).0.into_owned().into_bytes())
 }
 
 fn unusable(file: &Path, why: impl Display) -> Error {

@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 
 /// What happens to a holder between its read of the resource and its write.
 #[derive(Clone, Copy)]
-enum Fate {
+enum Course {
     Finishes,
     IsPaused,
     IsKilled,
@@ -34,15 +34,15 @@ enum Fate {
 ///
 /// The test's `main` must start with [`act_as_lock_holder_if_asked`].
 pub async fn stale_lock_holders_are_refused(url: &str) -> anyhow::Result<()> {
-    use Fate::{Finishes, IsKilled, IsPaused};
+    use Course::{Finishes, IsKilled, IsPaused};
 
     let namespace = format!("test-{}", Version::generate());
     let spawn = || Holder::spawn(url, &namespace);
     let mut waiting = vec![spawn()?, spawn()?, spawn()?];
     let (mut last_token, mut accepted) = (0, 0);
     let mut holder = next_holder(&mut waiting, &mut last_token).await?;
-    for fate in [Finishes, IsPaused, IsKilled, Finishes, IsPaused, Finishes] {
-        match fate {
+    for course in [Finishes, IsPaused, IsKilled, Finishes, IsPaused, Finishes] {
+        match course {
             Finishes => {
                 accepted += 1;
                 holder.write_and_expect(&format!("wrote {accepted}, released true")).await?;

@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 
 use super::{
     decode,
@@ -134,14 +134,11 @@ impl<R: BufRead> Lines<R> {
 }
 
 fn foreign_encoding(first_line: &[u8]) -> Option<&'static str> {
-    let has_wide_mark = Encoding::for_bom(first_line).is_some_and(|(found, _)| found != UTF_8);
-    // Without a byte-order mark, a wide encoding shows by the NUL beside the opening brace.
-    let has_wide_brace = matches!(first_line, [b'{', 0, ..] | [0, b'{', ..]);
     match first_line {
-        _ if has_wide_mark || has_wide_brace => Some("in UTF-16 or UTF-32: save it as UTF-8"),
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
             Some("compressed: pipe it through zcat or zstdcat")
         }
+        _ if first_line.contains(&0) => Some("binary, or in UTF-16 or UTF-32: save it as UTF-8"),
         _ if first_line.windows(3).any(|bytes| bytes == b"}\r{") => {
             Some("in lines that end with CR alone: save it with LF or CRLF")
         }

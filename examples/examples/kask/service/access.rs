@@ -1,6 +1,6 @@
 //! Who may read and write: the holders of a token, programs on this host, or anyone.
 
-use std::{env, fs, net::IpAddr, path::Path, sync::Arc};
+use std::{env, fs::File, io, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::{
@@ -9,6 +9,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use encoding_rs_io::DecodeReaderBytes;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -31,8 +32,8 @@ pub(crate) struct Token([u8; 32]);
 impl Token {
     /// The errors name no path, in case the token itself was given in its place.
     fn from_file(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).context("cannot read the file of --token-file")?;
-        Self::new(text.trim_start_matches('\u{feff}'))
+        let text = File::open(path).map(DecodeReaderBytes::new).and_then(io::read_to_string);
+        Self::new(&text.context("cannot read the file of --token-file")?)
     }
 
     fn new(text: &str) -> Result<Self> {
