@@ -115,8 +115,9 @@ fn slow() -> [Vec<Trial>; 5] {
 
 fn main() -> ExitCode {
     kvbag_testbed::faults::act_as_lock_holder_if_asked();
-    let mut trials = conformance::on_the_given_server();
-    trials.extend(usual());
+    // The given server's cases then run while the last of these waits for a restart.
+    let mut trials = usual();
+    trials.extend(conformance::on_the_given_server());
     trials.extend(slow().into_iter().flatten().map(|trial| trial.with_ignored_flag(true)));
     let mut arguments = Arguments::from_args();
     // Most of a case's time is spent waiting for a server.

@@ -37,8 +37,10 @@ use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::rig::Rig;
 
-const CONFORMING: [&str; 4] = ["redis-tls", "redis-sentinel", "redis-cluster", "valkey"];
-const CONFORMING_SLOW: [&str; 3] = ["redis", "valkey-sentinel-tls", "valkey-cluster-tls"];
+/// TLS and sentinels change how a server is reached, which cases of their own cover, and no command.
+const CONFORMING: [&str; 2] = ["redis-cluster", "valkey"];
+const CONFORMING_SLOW: [&str; 5] =
+    ["redis", "redis-tls", "redis-sentinel", "valkey-sentinel-tls", "valkey-cluster-tls"];
 
 const CASE_TIME_LIMIT: Duration = Duration::from_secs(180);
 
