@@ -2,10 +2,11 @@
 
 use std::{hint::black_box, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kvbag::{
     attestations::{
-        AttestationConfig, AttestationData, AttestationStore, Cap, Payload, Pool, ValidatorIndex,
+        AttestationConfig, AttestationData, AttestationStore, Cap, Inserted, Payload, Pool,
+        ValidatorIndex,
     },
     discovery::{DispenserConfig, PeerCacheConfig},
 };
@@ -66,8 +67,10 @@ async fn attestations(validators: u32) -> Result<AttestationStore> {
     for number in 0..validators {
         let data = AttestationData::new(id(number % ROOTS), 1, 0, "data")?;
         let validator = ValidatorIndex::from(u64::from(number));
-        store.insert_signature(&data, validator, "signature").await?;
-        store.insert_payload(Pool::Known, &Payload::new(data, validator.into(), "proof")).await?;
+        let signed = store.insert_signature(&data, validator, "signature").await?;
+        let payload = Payload::new(data, validator.into(), "proof");
+        let proved = store.insert_payload(Pool::Known, &payload).await?;
+        ensure!([signed, proved] == [Inserted::Stored; 2], "an attestation was refused");
     }
     Ok(store)
 }

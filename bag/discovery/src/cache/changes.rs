@@ -3,11 +3,19 @@
 use std::{mem, time::Duration};
 
 use kvbag_core::{Error, ErrorKind, Result};
-use kvbag_persistence::write_behind::is_final;
+use kvbag_persistence::write_behind::{Edit, is_final};
 use tokio::sync::Notify;
 
-use super::{Admission, Index, PeerCache, config};
+use super::{Admission, Index, PeerCache, config, flush::Edits};
 use crate::{Ban, BanReason, BanTarget, NodeId, NodeRecord};
+
+/// Which changes a call waits for the store to have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WaitFor {
+    Own,
+    /// For a call whose answer may rest on earlier changes, though it also makes one.
+    All,
+}
 
 impl PeerCache {
     /// Notes that a record was seen. A lower sequence number never replaces a higher one.
@@ -22,7 +30,9 @@ impl PeerCache {
     ) -> Result<Vec<Admission>> {
         // The caller's iterator may read this cache, so it must not run under the lock.
         let records: Vec<_> = records.into_iter().collect();
-        self.commit(|index| records.into_iter().map(|record| index.insert(record)).collect()).await
+        let insert =
+            |index: &mut Index| Ok(records.into_iter().map(|it| index.insert(it)).collect());
+        self.try_commit(WaitFor::All, insert).await
     }
 
     /// Notes that a dial worked, which ends the peer's backoff. Says whether the peer is known.
@@ -49,7 +59,7 @@ impl PeerCache {
     /// [`Full`](ErrorKind::Full) and bans nobody.
     pub async fn ban(&self, target: impl Into<BanTarget>, reason: BanReason) -> Result<Ban> {
         let target = target.into();
-        self.try_commit(|index| index.ban(target, reason)).await
+        self.try_commit(WaitFor::All, |index| index.ban(target, reason)).await
     }
 
     /// Like [`ban`](Self::ban), for a time of the caller's choosing. Zero, or more than the bag's
@@ -66,7 +76,7 @@ impl PeerCache {
                 "a ban must last more than zero and at most {longest:?}, not {duration:?}"
             )));
         }
-        self.try_commit(|index| index.ban_for(target, reason, duration)).await
+        self.try_commit(WaitFor::All, |index| index.ban_for(target, reason, duration)).await
     }
 
     /// Lifts a ban, and says whether there was one.
@@ -83,17 +93,30 @@ impl PeerCache {
         Ok(answer)
     }
 
+    /// For a change to one peer or ban.
     async fn commit<T>(&self, change: impl FnOnce(&mut Index) -> T) -> Result<T> {
-        self.try_commit(|index| Ok(change(index))).await
+        self.try_commit(WaitFor::Own, |index| Ok(change(index))).await
     }
 
     /// A refusal is given without a flush, whose failure would say that the change holds.
-    async fn try_commit<T>(&self, change: impl FnOnce(&mut Index) -> Result<T>) -> Result<T> {
-        let answer = change(&mut *self.open_index()?)?;
+    async fn try_commit<T>(
+        &self,
+        wait: WaitFor,
+        change: impl FnOnce(&mut Index) -> Result<T>,
+    ) -> Result<T> {
+        let (answer, edits) = {
+            let mut index = self.open_index()?;
+            let before = index.pending.last_edit();
+            let (answer, last) = (change(&mut index)?, index.pending.last_edit());
+            // A call that changed nothing may have found its work done by a change that is unsaved.
+            let after =
+                if last > before && wait == WaitFor::Own { before } else { Edit::default() };
+            (answer, Edits { after, last })
+        };
         self.wake_dispensers();
         // If the flush fails or is dropped, the background task writes the change.
         let wake_background = NotifyOnDrop(&self.0.shared.unwritten);
-        self.flush().await.map_err(not_saved_yet)?;
+        self.0.shared.flush_edits(edits).await.map_err(not_saved_yet)?;
         mem::forget(wake_background);
         Ok(answer)
     }

@@ -17,6 +17,13 @@ use super::{
     index::Index,
 };
 
+/// The changes that a flush waits for.
+#[derive(Clone, Copy)]
+pub(super) struct Edits {
+    pub(super) after: Edit,
+    pub(super) last: Edit,
+}
+
 /// The keys that one flush is writing. No other flush writes them until this is dropped, so the
 /// writes to one key leave in order.
 struct Reserved<'a> {
@@ -37,14 +44,18 @@ impl Drop for Reserved<'_> {
 
 impl Shared {
     /// Writes every change made before the call. It can be dropped at any point.
-    ///
-    /// Flushes run side by side, so that the store commits their writes together.
     pub(super) async fn flush(&self) -> Result<()> {
+        let last = self.index().pending.last_edit();
+        self.flush_edits(Edits { after: Edit::default(), last }).await
+    }
+
+    /// Flushes run side by side, so that the store commits their writes together.
+    pub(super) async fn flush_edits(&self, edits: Edits) -> Result<()> {
         cooperate(1).await;
-        let (last_edit, began) = (self.index().pending.last_edit(), Instant::now());
+        let began = Instant::now();
         loop {
             let write_ended = self.write_ended.notified();
-            let Some(writes) = self.reserve_writes(last_edit)? else { return Ok(()) };
+            let Some(writes) = self.reserve_writes(edits)? else { return Ok(()) };
             if writes.is_empty() {
                 // Timed, or a caller could wait out the timeouts of many others in turn.
                 let left = WRITE_TIMEOUT.saturating_sub(began.elapsed());
@@ -79,20 +90,25 @@ impl Shared {
         }
     }
 
-    /// The next writes towards `last_edit` that no other flush has, or `None` if the store has got
-    /// that far. The edits and the values are read under one lock, so each value is that of its edit.
-    fn reserve_writes(&self, last_edit: Edit) -> Result<Option<Vec<Write<'_, Key>>>> {
-        let mut index = self.index();
-        let due = || index.pending.iter_up_to(last_edit);
-        if due().next().is_none() {
-            return Ok(None);
+    /// The next writes for `edits` that no other flush has, or `None` if the store has them all. The
+    /// edits and the values are read under one lock, so each value is that of its edit.
+    fn reserve_writes(&self, edits: Edits) -> Result<Option<Vec<Write<'_, Key>>>> {
+        let mut index = self.index.lock();
+        let (mut removals, mut values) = (Vec::new(), Vec::new());
+        for (key, edit, value) in index.pending.iter_up_to(edits.last) {
+            match value {
+                None => removals.push((key, edit)),
+                Some(()) if edit > edits.after => values.push((key, edit)),
+                Some(()) => {}
+            }
         }
         // Room is made first, whoever makes it, so that the caps hold in the store.
-        let is_making_room = due().any(|(.., value)| value.is_none());
-        let free = due().filter(|(key, _, value)| {
-            value.is_none() == is_making_room && !index.reserved.contains(key)
-        });
-        let writes = free.map(|(key, edit, _)| self.write_of(&index, key, edit));
+        let due = if removals.is_empty() { values } else { removals };
+        if due.is_empty() {
+            return Ok(None);
+        }
+        let free = due.into_iter().filter(|(key, _)| !index.reserved.contains(key));
+        let writes = free.map(|(key, edit)| self.write_of(&index, key, edit));
         let writes = writes.collect::<Result<Vec<_>>>()?;
         index.reserved.extend(writes.iter().map(|write| write.key));
         Ok(Some(writes))
@@ -113,7 +129,7 @@ impl Shared {
             }
         };
         let value = value.map(|(encoded, expiry)| {
-            let left = expiry.since(index.now()).max(Duration::from_millis(1));
+            let left = expiry.since(self.bag.now().into()).max(Duration::from_millis(1));
             encoded.map(|bytes| (bytes.into(), Ttl::After(left.min(longest_ttl(&self.bag)))))
         });
         Ok(Write { key, edit, group, member: format::member(key), value: value.transpose()? })

@@ -139,7 +139,7 @@ impl PeerCache {
 
     /// Every peer, in order of id.
     pub fn peers(&self) -> Vec<Peer> {
-        self.index().peers.iter().cloned().collect()
+        self.index().peers.in_order_of_id().cloned().collect()
     }
 
     /// Nodes to start a lookup from: the bootstrap nodes, then up to `count` others, the most
@@ -152,7 +152,7 @@ impl PeerCache {
     pub fn stats(&self) -> PeerCacheStats {
         let index = self.index();
         PeerCacheStats {
-            peers: index.peers.iter().len(),
+            peers: index.peers.len(),
             bans: index.bans.len(),
             unwritten: index.pending.iter().len(),
             corrupt: self.0.report.corrupt,

@@ -1,11 +1,8 @@
 //! The peers, and who gives way to whom when a cap is reached.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    net::IpAddr,
-    time::Duration,
-};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
+use ahash::{HashMap, HashMapExt};
 use kvbag_persistence::write_behind::PendingWrites;
 
 use super::{
@@ -32,8 +29,7 @@ pub(super) struct PeerTable {
     freshness: Duration,
     rules: SubnetRules,
     bootstrap: BTreeSet<NodeId>,
-    /// Ordered, so that a seeded dispenser repeats its choices.
-    peers: BTreeMap<NodeId, Peer>,
+    peers: HashMap<NodeId, Peer>,
     by_age: BTreeSet<(Moment, NodeId)>,
     by_ip: BTreeSet<(IpAddr, NodeId)>,
     /// The peers that came, went or changed since [`take_changed`](Self::take_changed).
@@ -55,7 +51,7 @@ impl PeerTable {
             freshness: config.freshness,
             rules: config.subnets,
             bootstrap: config.bootstrap.iter().map(NodeRecord::id).collect(),
-            peers: BTreeMap::new(),
+            peers: HashMap::new(),
             by_age: BTreeSet::new(),
             by_ip: BTreeSet::new(),
             changed: Vec::new(),
@@ -71,8 +67,15 @@ impl PeerTable {
         self.peers.get(&id)
     }
 
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Peer> {
-        self.peers.values()
+    pub(super) fn len(&self) -> usize {
+        self.peers.len()
+    }
+
+    /// The order lets a seeded dispenser repeat its choices.
+    pub(super) fn in_order_of_id(&self) -> impl Iterator<Item = &Peer> {
+        let mut peers: Vec<_> = self.peers.values().collect();
+        peers.sort_unstable_by_key(|peer| peer.record.id());
+        peers.into_iter()
     }
 
     pub(super) fn bootstrap(&self) -> impl Iterator<Item = &Peer> {

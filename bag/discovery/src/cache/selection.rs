@@ -64,7 +64,7 @@ impl Index {
 
     pub(crate) fn add_dispenser(&mut self) -> DispenserId {
         let mut offers = Offers::default();
-        for peer in self.peers.iter().filter(|peer| self.is_dialable(peer)) {
+        for peer in self.peers.in_order_of_id().filter(|peer| self.is_dialable(peer)) {
             offers.offerable.set(peer.record.id(), Some(self.rank(peer)));
         }
         let dispensers = &mut self.selection.dispensers;

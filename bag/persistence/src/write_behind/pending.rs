@@ -1,8 +1,6 @@
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::Hash,
-};
+use std::{collections::BTreeMap, hash::Hash};
 
+use ahash::{HashMap, HashMapExt};
 use kvbag_core::Version;
 
 /// Tells a change from a later one to the same key.
