@@ -109,7 +109,7 @@ impl Connector {
             let ready = timeout(dialer.timeout, greeting).await;
             let timed_out = ready.is_err();
             let ready = ready.unwrap_or_else(|_| Err(this.silence()));
-            let link = ready.map(|it| Arc::new(Link::start(it, server, dialer.timeout)));
+            let link = ready.map(|it| Arc::new(Link::start(it, server, dialer)));
             this.state.lock().settle(&link, timed_out);
             let _ = outcome.send(link);
         });

@@ -54,6 +54,7 @@ pub(super) struct Driver {
 
 struct Connection {
     stream: Box<dyn Stream>,
+    is_tls: bool,
     pipeline: Pipeline,
     inbox: Vec<u8>,
     /// The length of the unfinished line at the start of the inbox.
@@ -72,9 +73,15 @@ struct Connection {
 
 impl Driver {
     /// Must be called on kvbag's runtime.
-    pub(super) fn new(stream: Box<dyn Stream>, pipeline: Pipeline, timeout: Duration) -> Arc<Self> {
+    pub(super) fn new(
+        stream: Box<dyn Stream>,
+        is_tls: bool,
+        pipeline: Pipeline,
+        timeout: Duration,
+    ) -> Arc<Self> {
         let connection = Connection {
             stream,
+            is_tls,
             pipeline,
             inbox: vec![0; INBOX_LEN],
             left_over: 0,
@@ -135,8 +142,8 @@ impl Driver {
 
 impl Connection {
     /// Writes on a caller's thread. It never waits, and whatever it polls wakes the task, so nothing
-    /// depends on the caller afterwards. It hands out no reply, since a caller that it woke could be
-    /// queued behind this thread, which may be about to block.
+    /// depends on the caller afterwards. It hands out no reply and no room, since a caller that it
+    /// woke could be queued behind this thread, which may be about to block.
     fn send_for_task(&mut self) {
         let task = self.task.clone();
         let send = poll_fn(|cx| {
@@ -164,6 +171,7 @@ impl Connection {
                 break;
             }
         }
+        self.pipeline.give_room_back();
         self.pipeline.publish_load();
         if self.alarm.as_mut().poll(cx).is_ready() {
             self.check_the_time()?;
@@ -202,9 +210,17 @@ impl Connection {
             self.needs_flush = self.needs_flush && stream.poll_flush(cx)?.is_pending();
             return Ok(false);
         }
-        let len = match stream.as_mut().poll_write(cx, bytes)? {
-            Poll::Ready(0) => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
-            Poll::Ready(len) => len,
+        let offered = bytes.len();
+        let len = match stream.as_mut().poll_write(cx, bytes) {
+            Poll::Ready(Err(error)) => {
+                // TLS makes several writes to the socket, and those before the failure have left.
+                if self.is_tls {
+                    self.pipeline.advance(offered);
+                }
+                return Err(error.into());
+            }
+            Poll::Ready(Ok(0)) => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+            Poll::Ready(Ok(len)) => len,
             Poll::Pending => 0,
         };
         if (len > 0 && self.pipeline.advance(len)) || was_idle {
@@ -259,5 +275,37 @@ impl From<io::Error> for End {
 impl From<Malformed> for End {
     fn from(_: Malformed) -> Self {
         Self::Malformed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::{
+        Access, Request,
+        link::call,
+        merge::Merger,
+        queue::{Queue, Reservation},
+        role::RoleCheck,
+        script::Form,
+    };
+
+    /// What a write fails with when the stream refuses it.
+    async fn failure_of_a_refused_write(is_tls: bool) -> Failure {
+        let ((silent, _open), (closed, _)) = (tokio::io::duplex(1), tokio::io::duplex(1));
+        let queue = Arc::new(Queue::new(false));
+        let request = Request::new(Access::Write, "INCR", b"key", 0);
+        let (call, answer) = call(&request, Form::default(), Reservation::Front);
+        queue.push([call]);
+        let pipeline = Pipeline::new(queue, RoleCheck::Needless, Merger::new(false));
+        let stream = Box::new(tokio::io::join(silent, closed));
+        Driver::new(stream, is_tls, pipeline, PROBE_INTERVAL).run(Endpoint::new("host", 1)).await;
+        answer.await.unwrap().err().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_failed_write_is_known_not_to_have_left_only_without_tls() {
+        assert!(matches!(failure_of_a_refused_write(false).await, Failure::Displaced(_)));
+        assert!(matches!(failure_of_a_refused_write(true).await, Failure::Unanswered(_)));
     }
 }

@@ -13,7 +13,7 @@ use super::{
     Access, Failure, LARGE, Merge, Request,
     driver::Driver,
     failure::Answer,
-    handshake::ReadyConnection,
+    handshake::{Dialer, ReadyConnection},
     merge::Merger,
     pipeline::Pipeline,
     queue::{Call, Queue, Reservation, abandoned},
@@ -38,12 +38,12 @@ pub(super) struct Link {
 
 impl Link {
     /// Must be called on kvbag's runtime, where the connection's task then runs.
-    pub(super) fn start(ready: ReadyConnection, server: &Endpoint, timeout: Duration) -> Self {
+    pub(super) fn start(ready: ReadyConnection, server: &Endpoint, dialer: &Dialer) -> Self {
         let ReadyConnection { stream, run_id, is_replica, is_in_cluster, role_check, rotation } =
             ready;
         let queue = Arc::new(Queue::new(is_replica));
         let pipeline = Pipeline::new(queue.clone(), role_check, Merger::new(!is_in_cluster));
-        let driver = Driver::new(stream, pipeline, timeout);
+        let driver = Driver::new(stream, dialer.transport.is_tls(), pipeline, dialer.timeout);
         let driving = driver.clone().run(server.clone());
         let (relogin, logging_in) =
             rotation.map(|it| Relogin::new(it, queue.clone(), server.clone())).unzip();

@@ -29,6 +29,8 @@ pub(super) struct Pipeline {
     queue: Arc<Queue>,
     /// Kept for its capacity.
     taken: Vec<Call>,
+    /// Room in the queue that calls have left, and that has yet to be given back.
+    freed_room: usize,
     outbox: Vec<u8>,
     /// Positions in all the bytes that the connection sends: how many have been written, and where
     /// the outbox ends.
@@ -82,6 +84,7 @@ impl Pipeline {
         Self {
             queue,
             taken: Vec::new(),
+            freed_room: 0,
             outbox: Vec::new(),
             written: 0,
             outbox_end: 0,
@@ -139,7 +142,7 @@ impl Pipeline {
         let count = count.saturating_sub(self.in_flight_calls);
         let len = WINDOW_LEN.saturating_sub(self.in_flight_len).min(WRITE_LEN);
         let mut taken = std::mem::take(&mut self.taken);
-        self.queue.take(count, len, &mut taken, driver);
+        self.freed_room += self.queue.take(count, len, &mut taken, driver);
         if !taken.is_empty() {
             let is_alone = taken.len() == 1 && self.in_flight.is_empty();
             self.lone_calls = if is_alone { self.lone_calls.saturating_add(1) } else { 0 };
@@ -277,6 +280,10 @@ impl Pipeline {
                 (Ok(_), reply) => reply.map_err(Failure::Refused),
             });
         }
+    }
+
+    pub(super) fn give_room_back(&mut self) {
+        self.queue.give_back(std::mem::take(&mut self.freed_room));
     }
 
     /// Tells callers whether a new call would wait here for something large.

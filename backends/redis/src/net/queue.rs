@@ -117,7 +117,16 @@ impl Queue {
 
     /// Moves calls to `taken` until it has `count` of them or `len` bytes, and drops those whose
     /// callers have gone. If none is left to take, the next call wakes `driver`.
-    pub(super) fn take(&self, count: usize, len: usize, taken: &mut Vec<Call>, driver: &Waker) {
+    ///
+    /// It returns the room that they had, which must be [given back](Self::give_back).
+    #[must_use]
+    pub(super) fn take(
+        &self,
+        count: usize,
+        len: usize,
+        taken: &mut Vec<Call>,
+        driver: &Waker,
+    ) -> usize {
         let (mut state, mut taken_len, mut freed) = (self.state.lock(), 0, 0);
         while taken.len() < count && taken_len < len {
             let Some(call) = state.front.pop_front().or_else(|| state.rest.pop_front()) else {
@@ -134,8 +143,12 @@ impl Queue {
                 taken.push(call);
             }
         }
-        drop(state);
-        self.room.add_permits(freed);
+        freed
+    }
+
+    /// Wakes the callers that wait for this room.
+    pub(super) fn give_back(&self, room: usize) {
+        self.room.add_permits(room);
     }
 
     /// Fails every call that waits, and all later ones.
