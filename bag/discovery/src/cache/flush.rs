@@ -52,13 +52,13 @@ impl Shared {
     /// Flushes run side by side, so that the store commits their writes together.
     pub(super) async fn flush_edits(&self, edits: Edits) -> Result<()> {
         cooperate(1).await;
-        let began = Instant::now();
+        let mut last_progress = Instant::now();
         loop {
             let write_ended = self.write_ended.notified();
             let Some(writes) = self.reserve_writes(edits)? else { return Ok(()) };
             if writes.is_empty() {
                 // Timed, or a caller could wait out the timeouts of many others in turn.
-                let left = WRITE_TIMEOUT.saturating_sub(began.elapsed());
+                let left = WRITE_TIMEOUT.saturating_sub(last_progress.elapsed());
                 timeout(left, write_ended).await.ok_or_else(|| {
                     ErrorKind::Indeterminate.because("the store did not answer in time")
                 })?;
@@ -68,7 +68,22 @@ impl Shared {
             let _reserved = Reserved { shared: self, keys };
             let pending = || MutexGuard::map(self.index.lock(), |index| &mut index.pending);
             self.writer.write(writes, pending).await?;
+            last_progress = Instant::now();
         }
+    }
+
+    /// Waits for the writes of all flushes, for as long as one may take.
+    pub(super) async fn outwait_writes(&self) {
+        let all_ended = async {
+            loop {
+                let write_ended = self.write_ended.notified();
+                if self.index.lock().reserved.is_empty() {
+                    return;
+                }
+                write_ended.await;
+            }
+        };
+        timeout(WRITE_TIMEOUT, all_ended).await;
     }
 
     /// Writes the changes that no caller is waiting for, and those whose write failed.

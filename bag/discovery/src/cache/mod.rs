@@ -84,7 +84,12 @@ struct Shared {
 impl Shared {
     fn index(&self) -> MutexGuard<'_, Index> {
         let mut index = self.index.lock();
+        let last_edit = index.pending.last_edit();
         index.advance_to(self.bag.now().into());
+        // No caller waits for the changes that time makes.
+        if index.pending.last_edit() > last_edit {
+            self.unwritten.notify_one();
+        }
         index
     }
 }
@@ -184,11 +189,13 @@ impl PeerCache {
         shared.closed.cancel();
         self.wake_dispensers();
         self.0.flushing.abort();
-        // A second call flushes too, so that it cannot release the claim under the first.
         let flushed = match shared.flush().await {
             Err(error) if was_closed && error.kind() == ErrorKind::Closed => Ok(()),
             flushed => flushed,
         };
+        // After a failed flush, another call's write may still be on its way. The next owner must
+        // not load before that has landed.
+        shared.outwait_writes().await;
         flushed.and(shared.writer.release().await)
     }
 

@@ -154,3 +154,20 @@ async fn a_key_that_is_changed_during_its_write_ends_with_its_last_value() -> Re
     assert_eq!(known(&reopened), [1, 2]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_close_that_fails_keeps_the_claim_until_the_writes_of_others_have_ended() -> Result<()> {
+    let (link, bag) = faulty_bag(MemoryConfig::new()).await;
+    let cache = open_on(&bag, config()).await;
+    sleep(SECOND).await;
+    let began = Instant::now();
+    link.fail_next(Fault::Hang);
+    let slow = timeout(10 * SECOND, cache.ban(id(1), BanReason::Misbehaviour));
+    let close = async {
+        link.fail_when(|operation| (operation == Operation::Put).then_some(Fault::UNAVAILABLE));
+        assert!(cache.insert(node(2)).await.is_err() && cache.close().await.is_err());
+        began.elapsed()
+    };
+    assert_eq!(tokio::join!(biased; slow, close).1, 10 * SECOND);
+    Ok(())
+}
