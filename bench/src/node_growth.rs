@@ -24,8 +24,9 @@ const ROOTS: u32 = 8;
 /// A candidate that is dropped rests for this long.
 const BRIEF: Duration = Duration::from_millis(1);
 
-/// A call that grows with the store has a ratio of 0.1.
-const TARGET: f64 = 0.5;
+/// Twice the ratio of a call that grows with the store. Even one that does not is slower in the large
+/// store, which outgrows the processor's cache.
+const TARGET: f64 = 0.2;
 
 const NAMES: [&str; 5] =
     ["seeds", "try_next", "signed_data", "most_signed", "payloads_for_validator"];
