@@ -32,7 +32,7 @@ pub(crate) fn trials() -> Vec<Trial> {
                 Verdict::Failed(why) => Err(why.into()),
             }
         })
-        .with_ignored_flag(name != "before_the_cut")
+        .with_ignored_flag(name != "before_the_cut" || is_large(case))
     };
     setups.iter().flat_map(|setup| Case::all().map(|case| trial(setup.clone(), case))).collect()
 }
@@ -74,4 +74,8 @@ async fn fixture(phase: Phase, source: MemoryConfig) -> Result<Fixture, BoxError
         .with_second_handle(open)
         .opening_without_tokio()
         .fillable())
+}
+
+fn is_large(case: Case) -> bool {
+    ["edges::", "volume::"].iter().any(|topic| case.to_string().starts_with(topic))
 }

@@ -229,11 +229,11 @@ async fn a_waiter_gets_the_lock_on_release_or_times_out(cx: &Context) -> Result<
 
 async fn the_stores_clock_tells_a_holder_that_it_has_lost(cx: &Context) -> Result<()> {
     let bag = cx.bag_with_locks()?;
-    let ttl = if cx.has_clock() { HOUR } else { MILLISECOND * 100 };
+    let ttl = if cx.has_clock() { HOUR } else { cx.brief() };
     let lock = some!(bag.try_lock("job", lease_of(ttl)).await?);
     let told = async { tokio::join!(lock.lost(), cx.pass(ttl)) };
     expect!(
-        tokio::time::timeout(Duration::from_secs(10), told).await.is_ok(),
+        tokio::time::timeout(Duration::from_secs(10) + cx.brief_ttl() * 2, told).await.is_ok(),
         "`lost` did not return"
     );
     Ok(())

@@ -173,9 +173,11 @@ fn main() -> ExitCode {
         }));
     }
     for case in Case::all() {
-        trials.push(Trial::test(format!("sound stores pass {case}"), move || {
-            sound_stores_pass(case)
-        }));
+        let trial =
+            Trial::test(format!("sound stores pass {case}"), move || sound_stores_pass(case));
+        // The quick tier needs only the cases that are said to catch a flaw.
+        let is_named = CAUGHT_BY.iter().any(|(_, names)| names.contains(&&*case.to_string()));
+        trials.push(trial.with_ignored_flag(!is_named));
     }
     for &(flaw, cases) in CAUGHT_BY {
         trials.extend(cases.iter().map(|name| {
